@@ -1,0 +1,5 @@
+import sys
+
+from survbind.cli.main import main
+
+sys.exit(main())

@@ -1,0 +1,149 @@
+"""The commands as Python functions. Each imports what it needs, so `import survbind` is instant."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping, Sequence
+from importlib.resources import files
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from survbind.metrics.scoring import Metrics
+    from survbind.study.result import Result
+
+Layer = str | Path | Mapping[str, Any]
+Overrides = Mapping[str, Any]
+
+
+def fit(
+    *configs: Layer, out: str | Path | None = None, overrides: Overrides | None = None
+) -> Result:
+    """Train one model, and score the test split if there is one.
+
+    Args:
+        configs: YAML files or dicts, each merged over those before it.
+        out: The run directory.
+        overrides: Command-line options by name, such as `{"data.table": "patients.csv"}`.
+    """
+    return _call("fit", configs, {"out": out, **(overrides or {})})
+
+
+def crossval(
+    *configs: Layer, out: str | Path | None = None, overrides: Overrides | None = None
+) -> Result:
+    """Cross-validate by patient. The arguments are those of `fit`."""
+    return _call("crossval", configs, {"out": out, **(overrides or {})})
+
+
+def validate(
+    run: str | Path,
+    table: str | Path | None = None,
+    out: str | Path | None = None,
+    overrides: Overrides | None = None,
+) -> Result:
+    """Score a run's validation patients, or its inner split. Arguments are as for `predict`."""
+    return _apply("validate", run, table, out, overrides)
+
+
+def test(
+    run: str | Path,
+    table: str | Path | None = None,
+    out: str | Path | None = None,
+    overrides: Overrides | None = None,
+) -> Result:
+    """Score a run's test patients, or another cohort. The arguments are those of `predict`."""
+    return _apply("test", run, table, out, overrides)
+
+
+def predict(
+    run: str | Path,
+    table: str | Path | None = None,
+    out: str | Path | None = None,
+    overrides: Overrides | None = None,
+) -> Result:
+    """Predict every patient of a table, which needs no outcomes.
+
+    Args:
+        run: A run directory, or its `model/` folder.
+        table: The patients. The default is the training table.
+        out: Where to write `predictions.csv`. The default is a new folder in the run directory.
+        overrides: Command-line options by name, such as `{"data.horizons": [730]}`.
+    """
+    return _apply("predict", run, table, out, overrides)
+
+
+def evaluate(predictions: str | Path, resamples: int = 1000) -> Metrics:
+    """Score a predictions table from any tool, within `fold` where it has that column."""
+    from survbind.metrics.predictions import read_predictions
+    from survbind.metrics.scoring import score
+
+    return score(read_predictions(Path(predictions)), resamples)
+
+
+def demo(
+    out: str | Path = "runs/demo", patients: int = 400, arguments: Sequence[str] = ()
+) -> Result:
+    """Generate a simulated cohort in `out/cohort`, and cross-validate on it into `out/survbind`."""
+    from survbind.synthetic import generate_cohort
+
+    table = generate_cohort(Path(out) / "cohort", patients).table
+    options = {
+        "config": str(files("survbind.configs") / "survbind_small.yaml"),
+        "out": Path(out) / "survbind",
+        "overwrite": True,
+        "data.table": table,
+        "data.features": Path(out) / "features",
+    }
+    return _first_process(run_command("crossval", [*_arguments(options), *arguments]))
+
+
+def run_command(
+    command: str, arguments: Sequence[str], layers: Sequence[dict[str, Any]] = ()
+) -> Result | None:
+    """Run a command that takes a config. Under DDP, only the first process gets a result."""
+    from survbind.study.applying import apply
+    from survbind.study.config import TRAINING_COMMANDS, Config
+    from survbind.study.training import train
+
+    if command in TRAINING_COMMANDS:
+        return train(command, Config.parse(command, arguments, layers))
+    return apply(command, arguments, layers)
+
+
+def _apply(
+    command: str,
+    run: str | Path,
+    table: str | Path | None,
+    out: str | Path | None,
+    overrides: Overrides | None,
+) -> Result:
+    given = {"run": run, "data.table": table, "out": out}
+    return _call(command, (), {k: v for k, v in given.items() if v} | dict(overrides or {}))
+
+
+def _call(command: str, configs: Sequence[Layer], options: Overrides) -> Result:
+    from survbind.study.layers import read_layer
+
+    layers = [
+        json.loads(json.dumps(config, default=str))
+        if isinstance(config, Mapping)
+        else read_layer(Path(config))
+        for config in configs
+    ]
+    options = {name: value for name, value in options.items() if (name, value) != ("out", None)}
+    return _first_process(run_command(command, _arguments(options), layers))
+
+
+def _arguments(options: Overrides) -> list[str]:
+    return [
+        f"--{name}={value if isinstance(value, str | Path) else json.dumps(value, default=str)}"
+        for name, value in options.items()
+    ]
+
+
+def _first_process(result: Result | None) -> Result:
+    """DDP runs the caller's script in every process. The others have no more to do."""
+    if result is None:
+        raise SystemExit(0)
+    return result

@@ -1,0 +1,141 @@
+"""The `survbind` command."""
+
+from __future__ import annotations
+
+import argparse
+import logging
+import sys
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from survbind import api
+from survbind.errors import InputError
+
+if TYPE_CHECKING:
+    from survbind.study.result import Result
+
+_CONFIGURED = {
+    "fit": "train one model, and score the test split if there is one",
+    "crossval": "cross-validate by patient; the run predicts as the ensemble of its folds",
+    "validate": "score a trained model on its validation patients",
+    "test": "score a trained model on its test patients, or on another cohort",
+    "predict": "predict new patients; no outcomes are needed",
+}
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = _parser()
+    options, rest = parser.parse_known_args(arguments)
+    if rest and options.command in ("evaluate", "simulate"):
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    _log_to_console()
+    try:
+        if options.command == "evaluate":
+            _evaluate(options)
+        elif options.command == "simulate":
+            _simulate(options)
+        else:
+            _quieten_lightning()
+            if options.command == "demo":
+                print("The cohort is simulated.")
+                _show(api.demo(options.out, options.patients, rest))
+            elif result := api.run_command(options.command, rest):
+                _show(result)
+    except (InputError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 2
+    return 0
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        "survbind", description="Survival prediction from incomplete clinical data."
+    )
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, purpose in _CONFIGURED.items():
+        commands.add_parser(name, help=purpose, add_help=False)
+
+    evaluate = commands.add_parser("evaluate", help="score a predictions table from any tool")
+    evaluate.add_argument(
+        "file", help="has time, event and risk; may have fold and survival_<time>"
+    )
+    evaluate.add_argument("--out", type=Path, help="a directory in which to write metrics.json")
+    evaluate.add_argument("--json", action="store_true", help="print JSON in place of a table")
+    evaluate.add_argument("--resamples", type=_count, default=1000, help="for the intervals")
+
+    demo = commands.add_parser(
+        "demo", help="cross-validate on a simulated cohort", allow_abbrev=False
+    )
+    demo.add_argument("--out", default="runs/demo", help="default: %(default)s")
+    simulate = commands.add_parser("simulate", help="write a simulated cohort with a known hazard")
+    simulate.add_argument("directory", type=Path)
+    simulate.add_argument("--seed", type=_count, default=0)
+    simulate.add_argument("--signal", choices=["linear", "focal"], default="linear")
+    for command in (demo, simulate):
+        command.add_argument("--patients", type=_count, default=400, help="default: %(default)s")
+    return parser
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"'{text}' is not a whole number of 0 or more")
+    return int(text)
+
+
+def _evaluate(options: argparse.Namespace) -> None:
+    import json
+
+    from survbind.io.atomic import write_json
+    from survbind.study.summary import format_metrics
+
+    destination = options.out and options.out / "metrics.json"
+    if destination and destination.exists():
+        raise InputError(f"{destination} exists. Choose another --out.")
+    metrics = api.evaluate(options.file, options.resamples)
+    if destination:
+        write_json(destination, metrics)
+    print(json.dumps(metrics, indent=2) if options.json else format_metrics(metrics))
+
+
+def _simulate(options: argparse.Namespace) -> None:
+    from survbind.synthetic import generate_cohort
+
+    print(generate_cohort(options.directory, options.patients, options.seed, options.signal).table)
+
+
+def _show(result: Result) -> None:
+    from survbind.study.summary import format_baselines, format_metrics
+
+    if scored := result.record.get("scored"):
+        unit = result.record["cohort"]["time_unit"]
+        print(
+            f"\nScored {scored['patients']} patients, {scored['events']} events. Time is in {unit}."
+        )
+    if result.metrics:
+        print(f"\n{format_metrics(result.metrics)}")
+    if result.baselines:
+        print(f"\n{format_baselines(result.baselines)}")
+    print(f"\nResults: {result.directory}")
+
+
+class _Console(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        level = "warning: " if record.levelno >= logging.WARNING else ""
+        print(level + record.getMessage(), file=sys.stderr)
+
+
+def _log_to_console() -> None:
+    logger = logging.getLogger("survbind")
+    logger.handlers = [_Console()]
+    logger.setLevel(logging.INFO)
+
+
+def _quieten_lightning() -> None:
+    """It would repeat its hardware report for every fold. Importing it resets its log level."""
+    import lightning  # noqa: F401
+
+    for name in ("lightning.pytorch", "lightning.fabric"):
+        logging.getLogger(name).setLevel(logging.WARNING)
+    warnings.filterwarnings("ignore", ".*LeafSpec.*")  # between Lightning and PyTorch

@@ -1,0 +1,6 @@
+"""The cohort table, its modalities, splits and batches."""
+
+from survbind.data.datamodule import CohortDataModule
+from survbind.data.modalities import Columns, Features, Modality, Text
+
+__all__ = ["CohortDataModule", "Columns", "Features", "Modality", "Text"]

@@ -1,0 +1,18 @@
+"""The times at which survival is reported."""
+
+from typing import Literal
+
+import numpy as np
+
+TimeUnit = Literal["hours", "days", "weeks", "months", "years"]
+_PER_YEAR = {"hours": 8760, "days": 365, "weeks": 52, "months": 12, "years": 1}
+
+
+def default_horizons(time: np.ndarray, unit: TimeUnit) -> list[float]:
+    """Those of 1, 3 and 5 years that follow-up reaches; failing that, its rounded quartiles."""
+    reach = np.quantile(time, 0.95)
+    usual = [float(years * _PER_YEAR[unit]) for years in (1, 3, 5)]
+    if usual[0] < reach:
+        return [horizon for horizon in usual if horizon < reach]
+    quartiles = {float(f"{quartile:.1g}") for quartile in np.quantile(time, [0.25, 0.5, 0.75])}
+    return sorted(quartiles - {0.0}) or usual[:1]

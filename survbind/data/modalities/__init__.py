@@ -1,0 +1,8 @@
+"""The kinds of modality. Each turns cells of the cohort table into an `Input`."""
+
+from survbind.data.modalities.base import Context, Modality, Schema
+from survbind.data.modalities.columns import Columns
+from survbind.data.modalities.features import Features
+from survbind.data.modalities.text import Text
+
+__all__ = ["Columns", "Context", "Features", "Modality", "Schema", "Text"]

@@ -1,0 +1,77 @@
+"""What every kind of modality provides."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from survbind.data.patients import Input, Side
+from survbind.encoders import FeatureStore
+from survbind.io.tables import MISSING_VALUE, Table
+
+Schema = dict[str, Any]
+"""What a modality was in training (its columns, width or encoder), which new data must match."""
+
+
+@dataclass(frozen=True)
+class Context:
+    """What a modality may need while it loads."""
+
+    name: str
+    store: FeatureStore
+    device: torch.device
+
+
+class Modality(ABC):
+    """A named input that any patient may lack.
+
+    Args:
+        table: A side table, joined by id, to read in place of the main one. Relative to the latter.
+        side: `image` or `text`, to align this modality with that side's hub.
+        hub: Whether the other modalities of its side are aligned with this one.
+    """
+
+    encodes = False
+    """Whether loading runs an encoder. These load last, when all else is known to be sound."""
+
+    def __init__(
+        self, table: str | None = None, side: Side | None = None, hub: bool = False
+    ) -> None:
+        if hub and side is None:
+            raise ValueError("a hub needs a side: set `side` to image or text")
+        self.table = table
+        self.side = side
+        self.hub = hub
+
+    @abstractmethod
+    def columns(self, header: list[str], schema: Schema) -> list[str]:
+        """The columns that it reads, of a table with this header apart from the id."""
+
+    @abstractmethod
+    def check(self, table: Table, schema: Schema) -> np.ndarray:
+        """Refuse bad cells and missing files, cheaply, and say who appears to have the modality."""
+
+    @abstractmethod
+    def load(self, table: Table, schema: Schema, context: Context) -> Input:
+        """Read every row. An empty `schema` is filled in; a filled one is enforced."""
+
+
+def listed_files(table: Table, column: str, rows: np.ndarray | None = None) -> list[list[Path]]:
+    """The files that each cell names, separated by `;` and relative to the table."""
+    files = []
+    for row, cell in enumerate(table.text(column, MISSING_VALUE)):
+        names = cell.replace("\\", "/").split(";") if rows is None or rows[row] else []
+        names = [name.strip().strip('"') for name in names if name.strip()]
+        files.append([table.path.parent / Path(name).expanduser() for name in dict.fromkeys(names)])
+    absent = [[file for file in listed if not file.is_file()] for listed in files]
+    if any(absent):
+        table.refuse(
+            np.array([bool(listed) for listed in absent]),
+            column,
+            f"names a file that does not exist: {next(filter(None, absent))[0]}",
+            "Paths are relative to the table. Correct it, or empty the cell if there is no file.",
+        )
+    return files

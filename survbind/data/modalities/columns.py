@@ -1,0 +1,90 @@
+"""Numeric and categorical table columns."""
+
+import hashlib
+import logging
+
+import numpy as np
+
+from survbind.data.modalities.base import Context, Modality, Schema
+from survbind.data.patients import MISSING_CATEGORY, Input, Records, Side
+from survbind.io.tables import Table, column_key
+
+log = logging.getLogger(__name__)
+
+
+class Columns(Modality):
+    """Table columns, with gaps. A patient with none of them lacks the modality.
+
+    Args:
+        numeric: Columns of numbers. In a side table, the default is all that are not categorical.
+        categorical: Columns of categories. An ordinal column, such as stage, may be in both lists.
+        table: A side table, joined by id, to read in place of the main one. Relative to the latter.
+        side: `image` or `text`, to align this modality with that side's hub.
+        hub: Whether the other modalities of its side are aligned with this one.
+    """
+
+    def __init__(
+        self,
+        numeric: list[str] | None = None,
+        categorical: list[str] | None = None,
+        table: str | None = None,
+        side: Side | None = None,
+        hub: bool = False,
+    ) -> None:
+        super().__init__(table, side, hub)
+        if not (numeric or categorical or (table and numeric is None)):
+            raise ValueError("Columns needs `numeric`, `categorical`, or a side `table`")
+        self.numeric = numeric
+        self.categorical = categorical or []
+
+    def columns(self, header: list[str], schema: Schema) -> list[str]:
+        return list(dict.fromkeys(self._numeric(header, schema) + self.categorical))
+
+    def check(self, table: Table, schema: Schema) -> np.ndarray:
+        return self._read(table, schema).present
+
+    def load(self, table: Table, schema: Schema, context: Context) -> Input:
+        records = self._read(table, schema)
+        if "categories" in schema:
+            self._warn_of_new_categories(table, records, schema["categories"])
+        schema.setdefault("categories", [np.unique(c).tolist() for c in records.categories.T])
+        return Input(records, side=self.side, hub=self.hub)
+
+    def _numeric(self, header: list[str], schema: Schema) -> list[str]:
+        if "numeric" not in schema:
+            schema["numeric"] = self.numeric or []
+            if self.numeric is None and self.table:
+                categorical = set(map(column_key, self.categorical))
+                schema["numeric"] = [name for name in header if column_key(name) not in categorical]
+        return schema["numeric"]
+
+    def _read(self, table: Table, schema: Schema) -> Records:
+        numbers = np.empty((len(table), len(schema["numeric"])), dtype=np.float32)
+        for position, column in enumerate(schema["numeric"]):
+            values = table.numbers(column)
+            if (huge := np.abs(values) > 1e30).any():
+                table.refuse(huge, column, "is too large", "Correct it, or leave the cell empty.")
+            numbers[:, position] = values
+        categories = np.empty((len(table), len(self.categorical)), dtype=np.int64)
+        for position, column in enumerate(self.categorical):
+            categories[:, position] = [_category_code(label) for label in table.labels(column)]
+        present = ~np.isnan(numbers).all(1) | (categories != MISSING_CATEGORY).any(1)
+        return Records(numbers, categories, present)
+
+    def _warn_of_new_categories(
+        self, table: Table, records: Records, known: list[list[int]]
+    ) -> None:
+        for column, codes, seen in zip(self.categorical, records.categories.T, known, strict=True):
+            if (new := ~np.isin(codes, [*seen, MISSING_CATEGORY])).any():
+                log.warning(
+                    "%s: '%s' did not occur in training. %d such cells count as average; if it is "
+                    "another name for a known category, write it as the training table did.",
+                    *(table.place(int(new.argmax()), column), table.raw(column)[new][0], new.sum()),
+                )
+
+
+def _category_code(label: str) -> int:
+    """A hash, so that a saved model holds none of the table's words."""
+    if not label:
+        return MISSING_CATEGORY
+    return int.from_bytes(hashlib.blake2b(label.encode(), digest_size=6).digest()) + 1

@@ -1,0 +1,143 @@
+"""Reports and notes."""
+
+import logging
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from scipy.sparse import csr_array
+from sklearn.feature_extraction.text import HashingVectorizer
+from tqdm.auto import tqdm
+
+from survbind.data.bags import Bags
+from survbind.data.modalities.base import Context, Modality, Schema, listed_files
+from survbind.data.patients import Input, Side
+from survbind.encoders import TextEncoder, TransformersText
+from survbind.encoders.sections import DEFAULT_KEYWORDS, split_sections
+from survbind.errors import InputError
+from survbind.io.tables import MISSING_VALUE, Table
+from survbind.io.text import read_text
+
+log = logging.getLogger(__name__)
+
+_OTHER_FORMATS = (".pdf", ".doc", ".docx", ".rtf", ".odt", ".html", ".xml", ".json")
+_FILE_NAME = re.compile(
+    rf"[^\n]*\S({'|'.join(map(re.escape, ('.txt', '.text', '.md', *_OTHER_FORMATS)))})[\s;\"]*",
+    re.I,
+)
+_DOCUMENTS_PER_WRITE = 128
+
+
+class Text(Modality):
+    """Free text, which becomes one vector for each section.
+
+    Args:
+        column: Holds each patient's text, or names their text files, separated by `;`.
+        encoder: The frozen model. The default is MiniLM.
+        keywords: Headings at which a report is cut into sections.
+        table: A side table, joined by id, to read in place of the main one. Relative to the latter.
+        side: `image` or `text`, to align this modality with that side's hub.
+        hub: Whether the other modalities of its side are aligned with this one.
+    """
+
+    encodes = True
+
+    def __init__(
+        self,
+        column: str,
+        encoder: TextEncoder | None = None,
+        keywords: Sequence[str] = DEFAULT_KEYWORDS,
+        table: str | None = None,
+        side: Side | None = None,
+        hub: bool = False,
+    ) -> None:
+        super().__init__(table, side, hub)
+        self.column = column
+        self.encoder = encoder or TransformersText(max_tokens=256)
+        self.keywords = keywords
+
+    def columns(self, header: list[str], schema: Schema) -> list[str]:
+        return [self.column]
+
+    def check(self, table: Table, schema: Schema) -> np.ndarray:
+        return np.array([bool(documents) for documents in self._documents(table)])
+
+    def load(self, table: Table, schema: Schema, context: Context) -> Input:
+        documents = self._documents(table)
+        sections = {text: split_sections(text, self.keywords) for own in documents for text in own}
+        vectors = self._vectors(sections, schema, context) if sections else {}
+        schema.setdefault("width", next((bag.shape[1] for bag in vectors.values()), 1))
+        bags = [
+            np.concatenate([vectors[text] for text in own]) if own else None for own in documents
+        ]
+        words = count_terms(["\n".join(own) for own in documents])
+        return Input(Bags.gather(bags, schema["width"]), words, self.side, self.hub)
+
+    def _documents(self, table: Table) -> list[list[str]]:
+        cells = table.text(self.column, MISSING_VALUE)
+        names_files = np.array([_names_files(cell, table.path.parent) for cell in cells])
+        documents = []
+        for row, files in enumerate(listed_files(table, self.column, names_files)):
+            try:
+                texts = [_read_report(file) for file in files] if files else [cells[row]]
+            except InputError as error:
+                raise InputError(f"{table.place(row, self.column)}: {error}") from error
+            documents.append([text for text in texts if text.strip()])
+        return documents
+
+    def _vectors(
+        self, sections: dict[str, list[str]], schema: Schema, context: Context
+    ) -> dict[str, np.ndarray]:
+        key = self.encoder.key()
+        if schema.setdefault("encoder", key) != key:
+            raise InputError(
+                f"'{self.encoder.model}' does not have the weights and settings that encoded "
+                f"'{context.name}' in training. Use the same encoder, or train again."
+            )
+        entries = {text: context.store.entry(context.name, key, s) for text, s in sections.items()}
+        stored = {text: context.store.read(entry) for text, entry in entries.items()}
+        vectors = {text: bag for text, bag in stored.items() if bag is not None}
+        new = [text for text in entries if text not in vectors]
+        log.info(
+            "%s: %d texts in the feature store, %d to encode.", context.name, len(vectors), len(new)
+        )
+        if not new:
+            return vectors
+
+        model = self.encoder.load(context.device)
+        batch_tokens = 2048 if context.device.type == "cpu" else 32768
+        with tqdm(total=len(new), desc=context.name, unit="text", disable=None) as progress:
+            for start in range(0, len(new), _DOCUMENTS_PER_WRITE):
+                texts = new[start : start + _DOCUMENTS_PER_WRITE]
+                bags = model.encode([sections[text] for text in texts], batch_tokens)
+                for text, bag in zip(texts, bags, strict=True):
+                    context.store.write(entries[text], bag)
+                    vectors[text] = bag
+                progress.update(len(texts))
+        return vectors
+
+
+def count_terms(texts: list[str]) -> csr_array:
+    """Counts of hashed words: there is no vocabulary to fit, or to leak."""
+    hasher = HashingVectorizer(
+        n_features=2**20,
+        token_pattern=r"\w+",
+        alternate_sign=False,
+        norm=None,
+        dtype=np.float32,
+    )
+    return csr_array(hasher.transform(texts))
+
+
+def _names_files(cell: str, folder: Path) -> bool:
+    if _FILE_NAME.fullmatch(cell):
+        return True
+    first = cell.split(";")[0]
+    return 0 < len(first.encode()) < 200 and "\n" not in first and (folder / first).is_file()
+
+
+def _read_report(file: Path) -> str:
+    if file.suffix.lower() in _OTHER_FORMATS:
+        raise InputError(f"{file} is not plain text. Export its text to a .txt file.")
+    return read_text(file)

@@ -1,0 +1,91 @@
+"""What models see of a set of patients. Nothing here is fitted, and nothing here is an id."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+import numpy as np
+import torch
+from scipy.sparse import csr_array
+
+from survbind.data.bags import Bags, PackedBags
+
+Side = Literal["image", "text"]
+MISSING_CATEGORY = 0
+
+
+@dataclass(frozen=True)
+class Records:
+    """Table columns: numbers with NaN for a gap, and categories as hashes of their names."""
+
+    numbers: np.ndarray
+    categories: np.ndarray
+    present: np.ndarray
+
+    def take(self, rows: np.ndarray) -> Records:
+        return Records(self.numbers[rows], self.categories[rows], self.present[rows])
+
+
+@dataclass(frozen=True)
+class Input:
+    """One modality of a set of patients. Text has `words` too: counts of hashed terms."""
+
+    values: Bags | Records
+    words: csr_array | None = None
+    side: Side | None = None
+    hub: bool = False
+
+    @property
+    def present(self) -> np.ndarray:
+        return self.values.present
+
+    def take(self, rows: np.ndarray) -> Input:
+        words = None if self.words is None else self.words[rows]
+        return replace(self, values=self.values.take(rows), words=words)
+
+
+@dataclass(frozen=True)
+class Patients:
+    """Inputs and outcomes. `rows` are positions in the cohort, and travel with every subset."""
+
+    rows: np.ndarray
+    time: np.ndarray
+    event: np.ndarray
+    inputs: dict[str, Input] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def take(self, rows: np.ndarray) -> Patients:
+        inputs = {name: modality.take(rows) for name, modality in self.inputs.items()}
+        return Patients(self.rows[rows], self.time[rows], self.event[rows], inputs)
+
+    def renumbered(self) -> Patients:
+        return replace(self, rows=np.arange(len(self)))
+
+    @property
+    def presence(self) -> np.ndarray:
+        """Whether each patient (row) has each modality (column)."""
+        return np.stack([modality.present for modality in self.inputs.values()], axis=1)
+
+    @property
+    def bags(self) -> dict[str, Bags]:
+        return {n: m.values for n, m in self.inputs.items() if isinstance(m.values, Bags)}
+
+    @property
+    def records(self) -> dict[str, Records]:
+        return {n: m.values for n, m in self.inputs.items() if isinstance(m.values, Records)}
+
+    def pack(self, rows: np.ndarray) -> dict[str, PackedBags | Records]:
+        taken = {name: modality.values.take(rows) for name, modality in self.inputs.items()}
+        return {name: own.pack() if isinstance(own, Bags) else own for name, own in taken.items()}
+
+    def resident_on(self, device: torch.device) -> Patients:
+        """Move the bags to a GPU for good, if they leave half of its free memory for the model."""
+        waiting = {name: bags for name, bags in self.bags.items() if bags.vectors.is_cpu}
+        needed = sum(bags.vectors.nbytes for bags in waiting.values())
+        if device.type != "cuda" or needed > torch.cuda.mem_get_info(device)[0] / 2:
+            return self
+        moved = {n: replace(self.inputs[n], values=bags.to(device)) for n, bags in waiting.items()}
+        return replace(self, inputs=self.inputs | moved)

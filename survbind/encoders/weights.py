@@ -1,0 +1,61 @@
+"""Finding a pretrained model's files, and telling one set of weights from another."""
+
+import hashlib
+from functools import lru_cache
+from pathlib import Path
+
+from survbind.errors import InputError
+
+_SETTINGS = ["*.json", "*.txt", "*.model"]
+_WEIGHTS = ["*.safetensors", "*.bin"]  # in order of preference
+
+
+def model_folder(name: str) -> Path:
+    """The folder `name`, or the local copy of that hub model, downloaded on first use."""
+    if (folder := Path(name).expanduser()).is_dir():
+        if not _weight_files(folder):
+            raise InputError(f"The encoder folder {folder} has no .safetensors or .bin weights.")
+        return folder
+
+    from huggingface_hub import snapshot_download
+
+    failure: object = "it has no .safetensors or .bin weights"
+    # The local copy comes first: it needs no network, and does not change between runs.
+    for offline in (True, False):
+        for weights in _WEIGHTS:
+            try:
+                folder = Path(
+                    snapshot_download(
+                        name, allow_patterns=[*_SETTINGS, weights], local_files_only=offline
+                    )
+                )
+            except Exception as error:  # the hub client raises its HTTP library's errors too
+                failure = failure if offline else str(error).strip().splitlines()[0]
+                continue
+            if _weight_files(folder):
+                return folder
+    raise InputError(
+        f"The encoder '{name}' is not a folder, and could not be downloaded ({failure}). Check the "
+        f"name, or run `hf download {name} --local-dir DIR` on a machine with internet access and "
+        "give DIR as the encoder's `model`."
+    )
+
+
+def fingerprint(folder: Path) -> str:
+    """A hash of the weights, configuration and vocabulary, wherever they are stored."""
+    files = _weight_files(folder) + [f for pattern in _SETTINGS for f in folder.glob(pattern)]
+    digest = hashlib.sha256()
+    for file in sorted(files):
+        status = file.stat()
+        digest.update(file.name.encode() + _file_hash(file, status.st_size, status.st_ctime_ns))
+    return digest.hexdigest()
+
+
+def _weight_files(folder: Path) -> list[Path]:
+    return next((files for pattern in _WEIGHTS if (files := list(folder.glob(pattern)))), [])
+
+
+@lru_cache
+def _file_hash(file: Path, size: int, changed: int) -> bytes:
+    with file.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").digest()

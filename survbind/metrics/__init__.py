@@ -1,0 +1,1 @@
+"""Survival metrics, with bootstrap intervals over patients."""

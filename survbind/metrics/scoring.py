@@ -1,0 +1,189 @@
+"""All the survival metrics of a predictions table: within each fold, then averaged over folds."""
+
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from survbind.metrics import calibration
+from survbind.metrics.discrimination import Concordance, cumulative_auc
+from survbind.metrics.groups import log_rank
+from survbind.metrics.predictions import horizon_label, survival_columns
+from survbind.metrics.undefined import Undefined
+from survbind.survival.curves import Curves
+from survbind.survival.kaplan_meier import Sample, divide
+
+Metric = dict[str, Any]
+Metrics = dict[str, Metric]
+# A metric in each fold: its value followed by its resamples, or the reason that it has none.
+_Draws = dict[str, np.ndarray | str]
+
+RESAMPLES = 1000
+_WEIGHTS_AT_ONCE = 2**22
+_INTEGRATION_STEPS = 100
+_TRUNCATED = ("c_index_uno", "integrated_brier", "integrated_brier_null")
+_PAIRED = ("c_index", "integrated_brier")
+
+
+def score(predictions: pd.DataFrame, resamples: int = RESAMPLES) -> Metrics:
+    """Each metric's value and 95% percentile interval, or the reason that it is undefined."""
+    return score_beside(predictions, {}, resamples)[0]
+
+
+def score_beside(
+    predictions: pd.DataFrame, rivals: Mapping[str, pd.DataFrame], resamples: int = RESAMPLES
+) -> tuple[Metrics, dict[str, Metrics]]:
+    """The metrics, and each rival's main ones with the paired difference: ours minus the rival's.
+
+    A rival's table has the same rows, and is scored on the same resamples.
+    """
+    ours = scored_rows(predictions)
+    if ours.empty:
+        return {"c_index": undefined("no patient with an outcome was scored")}, {}
+    horizon = _safe_horizon(ours)
+    draws = _draw(ours, horizon, resamples)
+    metrics = {name: _summarise(by_fold) for name, by_fold in draws.items()}
+    for name in set(_TRUNCATED) & set(metrics):
+        metrics[name]["horizon"] = horizon
+    metrics["log_rank_p"] = _log_rank(ours)
+
+    compared: dict[str, Metrics] = {}
+    for rival, table in rivals.items():
+        compared[rival] = {}
+        for name, theirs in _draw(scored_rows(table), horizon, resamples, _PAIRED).items():
+            gaps = {fold: _difference(draws[name][fold], theirs[fold]) for fold in theirs}
+            compared[rival] |= {name: _summarise(theirs), f"{name}_difference": _summarise(gaps)}
+    return metrics, compared
+
+
+def undefined(reason: str) -> Metric:
+    return {"value": None, "low": None, "high": None, "reason": reason}
+
+
+def scored_rows(predictions: pd.DataFrame) -> pd.DataFrame:
+    rows = predictions[predictions["time"].notna()]
+    if "scored" in rows:
+        rows = rows[rows["scored"].astype(bool)]
+    rows = rows.assign(event=rows["event"].astype(bool), fold=rows.get("fold", ""))
+    rows = rows.assign(fold=rows["fold"].fillna("").astype(str))
+    # A fixed order, so that sorting the table changes no interval.
+    return rows.sort_values([c for c in ("fold", "patient_id", "time", "event") if c in rows])
+
+
+def _safe_horizon(rows: pd.DataFrame) -> float:
+    """The last horizon if every fold outlasts it, or else a time that a tenth of each fold does."""
+    times = rows.groupby("fold")["time"]
+    last = max(survival_columns(rows.columns), default=np.inf)
+    return float(last if last < times.max().min() else times.quantile(0.9).min())
+
+
+def _draw(
+    rows: pd.DataFrame, horizon: float, resamples: int, only: tuple[str, ...] | None = None
+) -> dict[str, _Draws]:
+    draws: dict[str, _Draws] = {}
+    for position, (fold, own) in enumerate(rows.groupby("fold")):
+        for weights in _resample(len(own), resamples, seed=position):
+            sample = Sample(own["time"].to_numpy(), own["event"].to_numpy(), weights)
+            for name, measure in _measures(sample, own, horizon):
+                if only is None or name in only:
+                    by_fold = draws.setdefault(name, {})
+                    by_fold[str(fold)] = _extend(by_fold.get(str(fold)), measure)
+    return draws
+
+
+def _extend(
+    earlier: np.ndarray | str | None, measure: Callable[[], np.ndarray]
+) -> np.ndarray | str:
+    """Add a chunk's values. Each starts with the patients as they are, and one copy is enough."""
+    try:
+        return measure() if earlier is None else np.append(earlier, measure()[1:])
+    except Undefined as reason:
+        return str(reason)
+
+
+def _resample(count: int, resamples: int, seed: int) -> Iterator[np.ndarray]:
+    """Bootstrap weights in chunks of bounded size, each led by a column of ones."""
+    random = np.random.default_rng(seed)
+    chunk = max(1, _WEIGHTS_AT_ONCE // count)
+    for start in range(0, max(resamples, 1), chunk):
+        weights = np.ones((1 + min(chunk, resamples - start), count))
+        for resample in weights[1:]:
+            resample[:] = np.bincount(random.integers(count, size=count), minlength=count)
+        yield np.ascontiguousarray(weights.T)
+
+
+def _measures(
+    sample: Sample, rows: pd.DataFrame, safe_horizon: float
+) -> Iterator[tuple[str, Callable[[], np.ndarray]]]:
+    concordance = Concordance(sample, rows["risk"].to_numpy())
+    yield "c_index", concordance.harrell
+    yield "c_index_uno", partial(concordance.uno, safe_horizon)
+
+    columns = survival_columns(rows.columns)
+    for horizon, column in columns.items():
+        survival, at = rows[column].to_numpy(), horizon_label(horizon)
+        yield f"brier_{at}", partial(_brier, sample, survival[:, None], np.array([horizon]))
+        yield f"brier_null_{at}", partial(_brier, sample, None, np.array([horizon]))
+        yield f"auc_{at}", partial(cumulative_auc, sample, -survival, horizon)
+        for name, measure in (
+            ("observed_expected", calibration.observed_over_expected),
+            ("calibration_slope", calibration.calibration_slope),
+        ):
+            yield f"{name}_{at}", partial(measure, sample, survival, horizon)
+
+    if columns and safe_horizon > 0:
+        times = np.linspace(0, safe_horizon, _INTEGRATION_STEPS + 1)
+        curves = Curves.through(np.array(list(columns)), rows[list(columns.values())].to_numpy())
+        yield "integrated_brier", partial(_brier, sample, curves.survival(times), times)
+        yield "integrated_brier_null", partial(_brier, sample, None, times)
+
+
+def _brier(sample: Sample, survival: np.ndarray | None, times: np.ndarray) -> np.ndarray:
+    """The Brier score at one time, or its mean over several. With no `survival`, the null's."""
+    if survival is None:
+        scores = calibration.null_brier(sample, times)
+    else:
+        scores = calibration.brier(sample, survival, times)
+    return scores[0] if len(times) == 1 else calibration.mean_over_time(scores, times)
+
+
+def _difference(ours: np.ndarray | str, theirs: np.ndarray | str) -> np.ndarray | str:
+    if isinstance(ours, str):
+        return ours
+    return theirs if isinstance(theirs, str) else ours - theirs
+
+
+def _summarise(draws: _Draws) -> Metric:
+    reasons = {fold: reason for fold, reason in draws.items() if isinstance(reason, str)}
+    values = {fold: drawn for fold, drawn in draws.items() if not isinstance(drawn, str)}
+    if not values:
+        return undefined("; ".join(dict.fromkeys(reasons.values())))
+
+    stacked = np.stack(list(values.values()))
+    value, *resampled = divide(np.nansum(stacked, axis=0), np.isfinite(stacked).sum(axis=0))
+    usable = np.array(resampled)[np.isfinite(resampled)]
+    low, high = np.quantile(usable, [0.025, 0.975]).tolist() if len(usable) else (None, None)
+    metric: Metric = {"value": float(value), "low": low, "high": high}
+    if len(draws) > 1:
+        metric["folds"] = {f: float(values[f][0]) if f in values else None for f in draws}
+    if reasons:
+        metric["reason"] = "; ".join(
+            f"fold {f} is left out, as {why}" for f, why in reasons.items()
+        )
+    return metric
+
+
+def _log_rank(rows: pd.DataFrame) -> Metric:
+    """One test over all folds, since risk groups, unlike risks, mean the same in each."""
+    if "risk_group" in rows:
+        high, cut = rows["risk_group"] == "high", "the risk_group column"
+    else:
+        high = rows["risk"] > rows.groupby("fold")["risk"].transform("median")
+        cut = "the median risk of the scored patients, within each fold"
+    try:
+        statistic, p_value = log_rank(*(c.to_numpy() for c in (rows["time"], rows["event"], high)))
+    except Undefined as reason:
+        return undefined(str(reason))
+    return {"value": p_value, "low": None, "high": None, "statistic": statistic, "groups": cut}

@@ -1,0 +1,183 @@
+"""What every trained survival model shares: the inner split, stopping, and saved state."""
+
+import copy
+import logging
+import math
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+import torch
+from lightning import LightningModule
+from torch import Tensor
+
+from survbind.data.batches import Batch
+from survbind.data.patients import Patients
+from survbind.data.splits import assign_folds
+from survbind.errors import InputError
+from survbind.models.fitted import FEWEST_PATIENTS
+from survbind.models.layout import Layout, layout_of
+from survbind.models.prediction import Prediction
+
+log = logging.getLogger(__name__)
+
+INNER_FOLDS = 5
+
+
+class SurvivalModule(LightningModule, ABC):
+    """An ensemble of members, each of which holds out a fifth of the training patients.
+
+    The held-out patients choose the epoch, so training never needs anyone outside its fold.
+
+    Args:
+        members: Models trained side by side. With five or more, every patient is held out by one.
+        patience: Stop after this many epochs with no better held-out loss. Null never does.
+        learning_rate: Of AdamW.
+        weight_decay: Of AdamW.
+    """
+
+    private_parts: tuple[str, ...] = ()
+
+    def __init__(
+        self, members: int, patience: int | None, learning_rate: float, weight_decay: float
+    ) -> None:
+        super().__init__()
+        if members < 1:
+            raise ValueError("members must be at least 1")
+        self.members = members
+        self.patience = patience
+        self.learning_rate = learning_rate
+        self.weight_decay = weight_decay
+        self.layout: Layout = {}
+        self.inner_seed = 0
+        self.best: dict[str, Any] = {"loss": math.inf, "epoch": 0, "state": None}
+        self._losses: list[dict[str, Tensor]] = []
+        self._outputs: list[Tensor] = []
+
+    @abstractmethod
+    def create_fitted_parts(self) -> None:
+        """Create, for `layout`, the parts that are not trained by gradient."""
+
+    @abstractmethod
+    def create_network(self) -> None:
+        """Create the trained parts, whose sizes may depend on the fitted ones."""
+
+    @abstractmethod
+    def prepare(self, training: Patients, held_out: np.ndarray) -> None:
+        """Fit the fitted parts, then create the network and all that its training needs."""
+
+    @abstractmethod
+    def losses(self, batch: Batch) -> dict[str, Tensor]:
+        """Named losses of a training batch. `loss` is the one to minimise."""
+
+    @abstractmethod
+    def outputs(self, batch: Batch) -> Tensor:
+        """What `assess` needs of each patient of a batch."""
+
+    @abstractmethod
+    def assess(self, outputs: np.ndarray) -> dict[str, float]:
+        """Calibrate on, and score, the held-out training patients. `loss` chooses the epoch."""
+
+    @abstractmethod
+    def predict(self, patients: Patients, members: np.ndarray | None = None) -> Prediction:
+        """Predict with all members, or with those marked in `members[patient, member]`."""
+
+    def summary(self) -> dict[str, float]:
+        """Facts about the fit, for the run's record."""
+        return {"epoch": self.best["epoch"] + 1}
+
+    def held_out(self, training: Patients) -> np.ndarray:
+        """Whether each member (column) is kept from each training patient's (row) outcome."""
+        folds = assign_folds(training.event, INNER_FOLDS, self.inner_seed)
+        return folds[:, None] == np.arange(self.members) % INNER_FOLDS
+
+    def description(self) -> dict[str, Any]:
+        """Beside the settings and the state dict, all that `restore` needs. It is plain JSON."""
+        return {"layout": self.layout, "inner_seed": self.inner_seed}
+
+    def shareable_state(self) -> dict[str, Tensor]:
+        """The state dict without the parts that hold patients' vectors."""
+        return {k: v for k, v in self.state_dict().items() if not k.startswith(self.private_parts)}
+
+    def restore(self, description: dict[str, Any], state: dict[str, Tensor]) -> None:
+        self.layout, self.inner_seed = description["layout"], description["inner_seed"]
+        self.create_fitted_parts()
+        self.load_state_dict(state, strict=False)
+        self.create_network()
+        private = {k: v for k, v in self.state_dict().items() if k.startswith(self.private_parts)}
+        self.load_state_dict(private | state)
+
+    def setup(self, stage: str) -> None:
+        if stage != "fit":
+            return
+        training = self.trainer.datamodule.training  # type: ignore[attr-defined]
+        require_trainable(training)
+        self.layout, self.inner_seed = layout_of(training), torch.initial_seed()
+        for name in training.inputs.keys() - self.layout.keys():
+            log.warning(
+                "Under %d training patients have '%s': it is not used.", FEWEST_PATIENTS, name
+            )
+        self.create_fitted_parts()
+        self.prepare(training, self.held_out(training))
+
+    def configure_optimizers(self) -> torch.optim.Optimizer:
+        return torch.optim.AdamW(
+            self.parameters(),
+            self.learning_rate,
+            weight_decay=self.weight_decay,
+            # Lightning cannot clip gradients that a fused optimiser unscales itself.
+            fused=not self.trainer.gradient_clip_val,
+        )
+
+    def training_step(self, batch: Batch, batch_index: int) -> Tensor:
+        losses = self.losses(batch)
+        self._losses.append({name: loss.detach() for name, loss in losses.items()})
+        return losses["loss"]
+
+    def validation_step(self, batch: Batch, batch_index: int) -> None:
+        self._outputs.append(self.outputs(batch))
+
+    def on_validation_epoch_end(self) -> None:
+        outputs, self._outputs = torch.cat(self._outputs).cpu().double().numpy(), []
+        if self.trainer.sanity_checking:
+            return
+        if not np.isfinite(outputs).all():
+            raise InputError("Training diverged. Lower --model.learning_rate.")
+        scores = self.assess(outputs)
+        self._log_epoch(scores)
+        if scores["loss"] < self.best["loss"]:
+            state = copy.deepcopy(self.state_dict())
+            self.best = {"loss": float(scores["loss"]), "epoch": self.current_epoch, "state": state}
+        elif self.patience is not None and self.current_epoch - self.best["epoch"] >= self.patience:
+            self.trainer.should_stop = True
+
+    def on_train_end(self) -> None:
+        if self.best["state"] is None:
+            raise InputError("Training ended before any validation. Raise --trainer.max_epochs.")
+        self.load_state_dict(self.best["state"])
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        checkpoint["survbind"] = self.description() | {"best": self.best}
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        if not self.layout:
+            self.restore(checkpoint["survbind"], checkpoint["state_dict"])
+        self.best = checkpoint["survbind"]["best"]
+
+    def _log_epoch(self, scores: dict[str, float]) -> None:
+        steps, self._losses = self._losses, []
+        values = {f"validation/{name}": float(score) for name, score in scores.items()}
+        for name in steps[0] if steps else ():
+            values[f"train/{name}"] = torch.stack([step[name] for step in steps]).mean().item()
+        # Every process holds the same values, so their maximum is that value.
+        self.log_dict(values, logger=bool(self.loggers), sync_dist=True, reduce_fx="max")
+
+
+def require_trainable(training: Patients) -> None:
+    events = int((training.event & (training.time > 0)).sum())
+    if events < 2 or len(training) < 2 * INNER_FOLDS or not layout_of(training):
+        raise InputError(
+            f"A training set has {len(training)} patients and {events} events after time zero. It "
+            f"needs {2 * INNER_FOLDS} patients, 2 events, and a modality that {FEWEST_PATIENTS} "
+            "patients have. Check the event column (1 means that it happened) and the folds."
+        )

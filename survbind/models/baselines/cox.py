@@ -1,0 +1,65 @@
+"""The three plain Cox models that every run is compared with."""
+
+from dataclasses import replace
+
+import numpy as np
+from torch import nn
+
+from survbind.data.patients import Input, Patients, Records
+from survbind.models.layout import InputLayout, Layout
+from survbind.models.linear import ALL_TERMS, LinearRisk, Terms
+from survbind.models.linear_terms import Clinical
+from survbind.models.prediction import BaselineHazard, Prediction
+from survbind.survival import grid
+
+
+class CoxBaseline(nn.Module):
+    """A Cox model of some terms, with a piecewise-constant baseline hazard."""
+
+    def __init__(self, layout: Layout, terms: Terms) -> None:
+        super().__init__()
+        self.linear = LinearRisk(layout, terms)
+        self.baseline = BaselineHazard()
+
+    def fit(self, training: Patients) -> None:
+        training = self._view(training)
+        time, event = training.time, training.event
+        self.linear.fit(training)
+        log_ratio = self.linear(training)
+        edges = grid.refine(grid.quantile_edges(time, event, 4), time, event)
+        self.baseline.fit(edges, time, event, log_ratio)
+        self.baseline.remember_median(self.baseline.curves(log_ratio))
+
+    def predict(self, patients: Patients) -> Prediction:
+        curves = self.baseline.curves(self.linear(self._view(patients)))
+        return Prediction(curves, float(self.baseline.median_risk))
+
+    def _view(self, patients: Patients) -> Patients:
+        return patients
+
+
+class MissingnessCox(CoxBaseline):
+    """Sees only which modalities a patient has. If that predicts, missingness leaks the outcome."""
+
+    def __init__(self, layout: Layout) -> None:
+        pattern = InputLayout(kind="clinical", width=len(layout), side=None, hub=False)
+        super().__init__({"pattern": pattern}, {"clinical": [Clinical]})
+        self.modalities = list(layout)
+
+    def _view(self, patients: Patients) -> Patients:
+        has = np.stack([patients.inputs[name].present for name in self.modalities], axis=1)
+        count = len(patients)
+        pattern = Records(
+            has.astype(np.float32), np.empty((count, 0), np.int64), np.ones(count, bool)
+        )
+        return replace(patients, inputs={"pattern": Input(pattern)})
+
+
+def plain_baselines(layout: Layout) -> dict[str, CoxBaseline]:
+    """The clinical one is left out if there are no clinical columns."""
+    baselines = {
+        "cox_clinical": CoxBaseline(layout, {"clinical": [Clinical]}),
+        "ridge_cox": CoxBaseline(layout, ALL_TERMS),
+        "cox_missingness": MissingnessCox(layout),
+    }
+    return {name: baseline for name, baseline in baselines.items() if len(baseline.linear.terms)}

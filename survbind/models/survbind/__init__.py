@@ -1,0 +1,1 @@
+"""SurvBind: attention pooling, contrastive alignment and progressive disambiguation."""

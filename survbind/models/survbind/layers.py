@@ -1,0 +1,39 @@
+"""Layers for an ensemble that is trained in one batch. Activations are `[row, member, width]`."""
+
+import torch
+from torch import Tensor, nn
+
+
+class MemberLinear(nn.Module):
+    """An independent linear layer for each member. An input with one member serves them all."""
+
+    def __init__(self, members: int, inputs: int, outputs: int, bias: bool = True) -> None:
+        super().__init__()
+        bound = inputs**-0.5
+        self.weight = nn.Parameter(torch.empty(members, outputs, inputs).uniform_(-bound, bound))
+        self.bias = (
+            nn.Parameter(torch.empty(members, outputs).uniform_(-bound, bound)) if bias else None
+        )
+
+    def forward(self, values: Tensor) -> Tensor:
+        members, outputs, _ = self.weight.shape
+        if values.shape[1] == 1:
+            bias = None if self.bias is None else self.bias.flatten()
+            joint = nn.functional.linear(values[:, 0], self.weight.flatten(0, 1), bias)
+            return joint.unflatten(1, (members, outputs))
+        if self.bias is None:
+            return torch.bmm(values.transpose(0, 1), self.weight.mT).transpose(0, 1)
+        return torch.baddbmm(self.bias[:, None], values.transpose(0, 1), self.weight.mT).transpose(
+            0, 1
+        )
+
+
+def two_layers(
+    members: int, inputs: int, hidden: int, outputs: int, dropout: float
+) -> nn.Sequential:
+    return nn.Sequential(
+        MemberLinear(members, inputs, hidden),
+        nn.ReLU(),
+        nn.Dropout(dropout),
+        MemberLinear(members, hidden, outputs),
+    )

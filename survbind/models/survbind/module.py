@@ -1,0 +1,172 @@
+"""SurvBind as a LightningModule."""
+
+from contextlib import suppress
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from survbind.data.bags import PackedBags
+from survbind.data.batches import Batch, Batches
+from survbind.data.patients import Patients
+from survbind.metrics.discrimination import Concordance
+from survbind.metrics.undefined import Undefined
+from survbind.models.base import INNER_FOLDS, SurvivalModule
+from survbind.models.distributed import whole_batch
+from survbind.models.fitted import module_list
+from survbind.models.layout import is_table
+from survbind.models.linear import ALL_TERMS, LinearRisk
+from survbind.models.prediction import Prediction, risk_of
+from survbind.models.records import RecordEncoder
+from survbind.models.survbind.alignment import Alignment
+from survbind.models.survbind.network import Architecture, NetworkOutput, SurvBindNetwork
+from survbind.models.survbind.objective import Objective, Targets
+from survbind.models.survbind.readout import Readout
+from survbind.survival.kaplan_meier import Sample
+
+
+class SurvBind(SurvivalModule):
+    """Survival from any modalities that a patient has, and from censored outcomes.
+
+    Args:
+        architecture: The sizes and parts of the network.
+        objective: The losses and their weights.
+        linear: Whether the network only corrects a ridge Cox model of all modalities.
+        recalibrate: Whether held-out training patients set the final hazards.
+        members: Networks trained side by side, each holding out a fifth of the training patients.
+        patience: Stop after this many epochs with no better held-out loss. Null never does.
+        learning_rate: Of AdamW.
+        weight_decay: Of AdamW.
+    """
+
+    private_parts = ("alignment.",)
+
+    def __init__(
+        self,
+        architecture: Architecture = Architecture(),
+        objective: Objective = Objective(),
+        linear: bool = True,
+        recalibrate: bool = True,
+        members: int = 5,
+        patience: int | None = 8,
+        learning_rate: float = 3e-3,
+        weight_decay: float = 0.1,
+    ) -> None:
+        super().__init__(members, patience, learning_rate, weight_decay)
+        self.architecture = architecture
+        self.objective = objective
+        self.use_linear = linear
+        self.readout = Readout(objective, recalibrate)
+
+    def create_fitted_parts(self) -> None:
+        self.linear = LinearRisk(self.layout, ALL_TERMS if self.use_linear else {}, self.members)
+        self.tables = {name: RecordEncoder() for name, e in self.layout.items() if is_table(e)}
+        self.table_encoders = module_list(self.tables.values())
+
+    def create_network(self) -> None:
+        layout = {name: entry.copy() for name, entry in self.layout.items()}
+        for name, encoder in self.tables.items():
+            layout[name]["width"] = encoder.width
+        intervals = len(self.readout.edges) - 1
+        self.network = SurvBindNetwork(self.members, layout, intervals, self.architecture)
+        self.alignment = Alignment(layout, self.members, self.architecture.width, self.objective)
+
+    def prepare(self, training: Patients, held_out: np.ndarray) -> None:
+        for name, table in self.tables.items():
+            table.fit(training.records[name])
+        self.linear.fit(training, held_out)
+        linear = self.linear(training)
+        self.readout.start(training, linear)
+
+        self.create_network()
+        for name, encoder in zip(self.layout, self.network.encoders, strict=True):
+            if name in self.tables:
+                vectors = self.tables[name].encode(training.records[name])
+            else:
+                vectors = training.bags[name].sample()
+            encoder.fit(vectors, training.inputs[name].present.sum())
+        self.alignment.balance_sides(np.stack([training.inputs[n].present for n in self.layout], 1))
+
+        self._training, self._held_out, self._linear = training, held_out, linear
+        offset = self.readout.offset(linear)
+        self._targets = Targets.on_grid(
+            self.readout.edges, training.time, training.event, offset, held_out
+        )
+
+    def forward(self, batch: Batch) -> NetworkOutput:
+        packed = []
+        for name in self.layout:
+            values = batch.inputs[name]
+            bags = values if isinstance(values, PackedBags) else self.tables[name].pack(values)
+            packed.append(bags.to(self.device))
+        return self.network(packed)
+
+    @torch.no_grad()
+    def on_train_start(self) -> None:
+        """Fill the queues, so that the first step has as many negatives as any other."""
+        self._targets = self._targets.to(self.device)
+        self._total_steps = self.trainer.estimated_stepping_batches
+        for batch in self.trainer.datamodule.train_dataloader():  # type: ignore[attr-defined]
+            if self.alignment.full:
+                break
+            self._alignment_loss(self(batch), batch)
+
+    def losses(self, batch: Batch) -> dict[str, Tensor]:
+        output = self(batch)
+        with torch.autocast(self.device.type, enabled=False):
+            targets = self._targets.take(batch.positions.to(self.device))
+            hazards = whole_batch(output.hazards, batch) + targets.offset
+            share = targets.trains / (len(batch) * self.members * (1 - 1 / INNER_FOLDS))
+            terms = self.objective.patient_losses(hazards, targets)
+            terms = {name: (loss * share).sum() for name, loss in terms.items()}
+            if self.alignment.links:
+                terms["alignment"] = self._alignment_loss(output, batch)
+            progress = self.global_step / self._total_steps
+            return terms | {"loss": self.objective.total(terms, progress)}
+
+    def outputs(self, batch: Batch) -> Tensor:
+        return whole_batch(self(batch).hazards, batch)
+
+    def assess(self, outputs: np.ndarray) -> dict[str, float]:
+        training, linear, held_out = self._training, self._linear, self._held_out
+        if self.readout.recalibrate:
+            loss = self.readout.calibrate(training, linear, outputs, held_out)
+        else:
+            targets = self._targets.to(torch.device("cpu"))
+            terms = self.objective.patient_losses(
+                torch.from_numpy(outputs) + targets.offset, targets
+            )
+            loss = (terms["uncensored"] + terms["censored"])[~targets.trains].mean().item()
+        self.readout.baseline.remember_median(self.readout.curves(linear, outputs))
+
+        unseen = held_out.any(axis=1)
+        risk = risk_of(self.readout.curves(linear[unseen], outputs[unseen], held_out[unseen]))
+        scores = {"loss": loss}
+        with suppress(Undefined):
+            sample = Sample(training.time[unseen], training.event[unseen])
+            scores["c_index"] = Concordance(sample, risk).harrell().item()
+        return scores
+
+    @torch.no_grad()
+    def predict(self, patients: Patients, members: np.ndarray | None = None) -> Prediction:
+        self.eval()
+        parts = [(out.hazards.cpu(), out.attention.cpu()) for out in map(self, Batches(patients))]
+        hazards, attention = (torch.cat(part).double().numpy() for part in zip(*parts, strict=True))
+        linear = self.linear.by_modality(patients)
+        curves = self.readout.curves(linear.sum(axis=-1), hazards, members)
+        shares = self.readout.shares(linear, hazards, attention.swapaxes(1, 2), members).T
+        named = dict(zip(self.layout, shares, strict=True))
+        return Prediction(curves, float(self.readout.baseline.median_risk), named)
+
+    def summary(self) -> dict[str, float]:
+        linear, network = self.readout.blend.weights.tolist()
+        return super().summary() | {
+            "linear_weight": linear * self.use_linear,
+            "network_weight": network,
+        }
+
+    def _alignment_loss(self, output: NetworkOutput, batch: Batch) -> Tensor:
+        embeddings, present = (
+            whole_batch(own, batch) for own in (output.embeddings, output.present)
+        )
+        return self.alignment(embeddings, present > 0, batch.positions.to(self.device))

@@ -1,0 +1,50 @@
+"""Attention pooling (Ilse et al., 2018), within packed bags and between modalities."""
+
+import torch
+from torch import Tensor, nn
+
+from survbind.models.survbind.layers import MemberLinear
+
+
+class AttentionPooling(nn.Module):
+    """`z = sum_j a_j x_j` with `a = softmax_j(w . tanh(V x_j))`. With no `hidden`, the mean."""
+
+    def __init__(self, members: int, width: int, hidden: int | None) -> None:
+        super().__init__()
+        self.members = members
+        self.score = None
+        if hidden:
+            self.score = nn.Sequential(
+                MemberLinear(members, width, hidden, bias=False),
+                nn.Tanh(),
+                MemberLinear(members, hidden, 1, bias=False),
+            )
+
+    def forward(
+        self, values: Tensor, owner: Tensor, bags: int, usable: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """Pool `values[row, member]` into bag `owner[row]`, ignoring those that are not `usable`.
+
+        Gives the pooled `[bag, member, width]`, zero for an empty bag, and each row's attention.
+        """
+        if self.score is None:
+            score = values.new_zeros(len(values), self.members, dtype=torch.float32)
+        else:
+            score = self.score(values).squeeze(-1).float()
+        lowest = torch.finfo(score.dtype).min
+        if usable is not None:
+            score = score.masked_fill(~usable, lowest)
+
+        highest = score.new_full((bags, self.members), lowest)
+        highest.scatter_reduce_(0, owner[:, None].expand_as(score), score.detach(), "amax")
+        weight = (score - highest.index_select(0, owner)).exp()
+        if usable is not None:
+            weight = weight * usable
+        total = weight.new_zeros(bags, self.members).index_add(0, owner, weight)
+        # A bag's highest score has weight 1, so only an empty bag's total is raised.
+        attention = weight / total.clamp(min=0.5).index_select(0, owner)
+
+        weighted = attention[..., None] * values
+        return weighted.new_zeros(bags, *weighted.shape[1:]).index_add(
+            0, owner, weighted
+        ), attention

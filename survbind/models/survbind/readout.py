@@ -1,0 +1,103 @@
+"""From the outputs of the linear path and the network to survival curves."""
+
+import numpy as np
+import torch
+
+from survbind.data.patients import Patients
+from survbind.models.fitted import Fitted, unfitted
+from survbind.models.prediction import BaselineHazard
+from survbind.models.recalibration import Blend
+from survbind.models.survbind.objective import Objective
+from survbind.survival import grid
+from survbind.survival.curves import Curves
+from survbind.survival.kaplan_meier import divide
+
+
+class Readout(Fitted):
+    """Takes the output of `LinearRisk`, and `network[patient, member, interval]`.
+
+    With recalibration, held-out patients set the weight of each path and a finer baseline hazard,
+    under a likelihood with no pseudo-labels. Without it, the outputs are taken as they are.
+    """
+
+    def __init__(self, objective: Objective, recalibrate: bool) -> None:
+        super().__init__()
+        self.objective = objective
+        self.recalibrate = recalibrate
+        self.edges, self.intercept, self.centre = unfitted(), unfitted(), unfitted()
+        self.blend = Blend()
+        self.baseline = BaselineHazard()
+
+    def start(self, training: Patients, linear: np.ndarray) -> None:
+        """Choose the time grid, and the hazards at which training starts."""
+        time, event = training.time, training.event
+        self.edges = grid.quantile_edges(time, event, self.objective.intervals)
+        rates = grid.baseline_rates(self.edges, time, event, linear[:, :1])
+        self.intercept = np.log(rates * np.diff(self.edges))
+        self.centre = np.zeros(1)
+
+    def offset(self, linear: np.ndarray) -> np.ndarray:
+        return self.intercept + linear[:, 1:, None]
+
+    def calibrate(
+        self, training: Patients, linear: np.ndarray, network: np.ndarray, held_out: np.ndarray
+    ) -> float:
+        """Fit on each patient's outputs from members that held them out, and give the loss."""
+        self.centre = network.mean(axis=0)
+        edges = self.baseline.edges = grid.refine(self.edges, training.time, training.event)
+        unseen = held_out.any(axis=1)
+        time, event = training.time[unseen], training.event[unseen]
+        paths = self._paths(linear[unseen], network[unseen], held_out[unseen])
+        loss = self.blend.fit(edges, time, event, *paths)
+        if unseen.all():
+            self.baseline.fit(edges, time, event, self.blend(*paths))
+        else:
+            # A fifth of the patients is too few for a hazard in every interval.
+            self.baseline.fit(
+                edges, training.time, training.event, self.blend(*self._paths(linear, network))
+            )
+        return loss
+
+    def curves(
+        self, linear: np.ndarray, network: np.ndarray, members: np.ndarray | None = None
+    ) -> Curves:
+        if self.recalibrate:
+            return self.baseline.curves(self.blend(*self._paths(linear, network, members)))
+        outputs = member_mean(network, members) + self.intercept + _linear(linear, members)[:, None]
+        _, log_live = self.objective.log_chances(torch.from_numpy(outputs))
+        return Curves(self.edges, -log_live.double().numpy() / np.diff(self.edges))
+
+    def shares(
+        self,
+        linear: np.ndarray,
+        network: np.ndarray,
+        attention: np.ndarray,
+        members: np.ndarray | None,
+    ) -> np.ndarray:
+        """Each modality's (last axis) share of how far a patient's log hazard is from the average.
+
+        The network's part is split by its attention: with no linear path, this is the attention.
+        """
+        weights = self.blend.weights
+        moved = np.abs(weights[1] * member_mean(network - self.centre, members)).mean(axis=1)
+        parts = (moved[:, None] + 1e-12) * member_mean(attention, members)
+        parts += np.abs(weights[0] * _linear(linear, members))
+        return divide(parts, parts.sum(axis=1, keepdims=True), 0)
+
+    def _paths(
+        self, linear: np.ndarray, network: np.ndarray, members: np.ndarray | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        coarse = grid.interval_of(self.edges, self.baseline.edges[1:])
+        return _linear(linear, members), member_mean(network - self.centre, members)[:, coarse]
+
+
+def _linear(linear: np.ndarray, members: np.ndarray | None) -> np.ndarray:
+    """New patients get the fit to all training patients, which is the ridge Cox baseline."""
+    return linear[:, 0] if members is None else member_mean(linear[:, 1:], members)
+
+
+def member_mean(values: np.ndarray, members: np.ndarray | None) -> np.ndarray:
+    """The mean of `values[patient, member, ...]` over each patient's members, or over all."""
+    if members is None:
+        return values.mean(axis=1)
+    return np.einsum("pm...,pm->p...", values, members / members.sum(axis=1, keepdims=True))

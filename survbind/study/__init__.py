@@ -1,0 +1,1 @@
+"""Whole studies: configs, training runs, saved models and their results."""

@@ -1,0 +1,147 @@
+"""`validate`, `test` and `predict`: a trained model applied to a table."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from survbind.data import CohortDataModule
+from survbind.errors import InputError
+from survbind.io.tables import read_table
+from survbind.study import notices
+from survbind.study.config import Config, take_option
+from survbind.study.directory import RunDirectory
+from survbind.study.forecasts import Forecasts, table_of
+from survbind.study.layers import Tree, nested, read_layer
+from survbind.study.result import Result, write_result
+from survbind.study.trained import MANIFEST, Trained
+
+log = logging.getLogger(__name__)
+
+
+def apply(command: str, arguments: Sequence[str], layers: Sequence[Tree] = ()) -> Result:
+    trained, config, home = _open(command, arguments, layers)
+    directory = RunDirectory.choose(config["out"], home / command)
+    if directory.path.resolve() == home.resolve() and (home / "model").is_dir():
+        raise InputError(f"{home} holds the model itself. Choose another --out.")
+    directory.check(config["overwrite"])
+
+    # Predictions are cheap, so one process makes them all, in float32.
+    for name, value in {"devices": 1, "num_nodes": 1, "strategy": "auto"}.items():
+        config.values[f"trainer.{name}"] = value
+    device = config.trainer(logger=False).strategy.root_device
+    data = config.data()
+    _require_same_unit(trained, data)
+    data.schemas = trained.schemas
+    same_table = (
+        data.table.is_file() and trained.hash(data.table.read_bytes()) == trained.table_hash
+    )
+    data.fold = data.group = None
+    if command == "predict" or len(trained.folds) > 1 or not _has_column(data, data.split):
+        data.split = None
+    if command == "predict":
+        data.score_with = []
+    data.load(need_outcomes=command != "predict", device=device)
+    notices.announce_cohort(data)
+    notices.warn_of_extrapolation(data.horizons, trained.follow_up)
+    for fold in trained.folds:
+        fold.model.to(device)
+
+    forecasts = Forecasts.join(_forecasts(command, trained, data, same_table))
+    directory.start(command)
+    result = write_result(directory, command, data, forecasts, {})
+    notices.warn_of_informative_missingness(result.baselines)
+    return result
+
+
+def _open(
+    command: str, arguments: Sequence[str], layers: Sequence[Tree]
+) -> tuple[Trained, Config, Path]:
+    """The model, the config that its settings lie under, and the folder for results."""
+    runs, _ = take_option(arguments, "--run")
+    if not runs:
+        checkpoint = Config.parse(command, arguments, layers)["ckpt_path"]
+        if not checkpoint:
+            raise InputError(
+                f"`{command}` needs a trained model. Add --run DIR, or --ckpt_path FILE."
+            )
+        trained, home = Trained.load_checkpoint(Path(checkpoint)), Path("runs")
+        config = Config.parse(command, arguments, [trained.settings, *layers])
+        # A training config's `out` is the training run's directory.
+        config.values["out"] = next(reversed(take_option(arguments, "--out")[0]), None)
+        return trained, config, home
+
+    run = Path(runs[-1]).expanduser()
+    folder = run if (run / MANIFEST).is_file() else run / "model"
+    if not (folder / MANIFEST).is_file():
+        raise InputError(f"{run} holds no model. Give the directory of a finished fit or crossval.")
+    trained = Trained.load(folder)
+    paths = []
+    if (run / "config.yaml").is_file():
+        original = read_layer(run / "config.yaml")["data"]["init_args"]
+        present = [key for key in ("table", "features") if Path(original[key]).exists()]
+        paths = [nested(f"data.{key}", original[key]) for key in present]
+    config = Config.parse(command, arguments, [trained.settings, *paths, *layers])
+    # Results name patients, so they never go into model/, which gets shared.
+    return trained, config, Path("runs") if folder == run else run
+
+
+def _forecasts(
+    command: str, trained: Trained, data: CohortDataModule, same_table: bool
+) -> list[Forecasts]:
+    rows = np.arange(len(data.patients))
+    if command == "predict":
+        return [Forecasts.of(trained.folds, data, rows, "")]
+
+    saw = trained.saw(data.cohort.ids)
+    marked = data.holdout().test if command == "test" else data.holdout().validation
+    if len(marked):
+        rows = marked
+    elif same_table and command == "validate":
+        return _inner_validation(trained, data, saw)
+    elif same_table and len(trained.folds) > 1:
+        unseen = [
+            (f, np.flatnonzero(~seen & saw.any(1)))
+            for f, seen in zip(trained.folds, saw.T, strict=True)
+        ]
+        return [Forecasts.of([fold], data, own, fold.name) for fold, own in unseen if len(own)]
+    elif data.split:
+        raise InputError(f"{data.table}: column '{data.split}' marks no patient for `{command}`.")
+
+    if overlap := saw[rows].any(axis=1).sum():
+        log.warning(
+            "%d of these %d ids were in training. If they are the same patients, the scores are "
+            "optimistic: remove them from the table.",
+            *(overlap, len(rows)),
+        )
+    return [Forecasts.of(trained.folds, data, rows, "test" if command == "test" else "validation")]
+
+
+def _inner_validation(trained: Trained, data: CohortDataModule, saw: np.ndarray) -> list[Forecasts]:
+    """Each training patient, by the members that held them out."""
+    log.info("Scoring the inner split. It chose the epoch, so use it to compare settings only.")
+    parts = []
+    for fold, seen in zip(trained.folds, saw.T, strict=True):
+        if seen.sum() != len(fold.trained_on):
+            raise InputError("The inner split needs every training patient. Remove --data.use.")
+        training = data.in_order_of_ids(np.flatnonzero(seen))
+        held_out = fold.model.held_out(training)
+        unseen = np.flatnonzero(held_out.any(axis=1))
+        prediction = fold.model.predict(training.take(unseen), held_out[unseen])
+        label = fold.name if len(trained.folds) > 1 else "validation"
+        parts.append(Forecasts(table_of([prediction], data, training.rows[unseen], label), {}))
+    return parts
+
+
+def _has_column(data: CohortDataModule, column: str | None) -> bool:
+    return column is not None and column in read_table(data.table, data.id)
+
+
+def _require_same_unit(trained: Trained, data: CohortDataModule) -> None:
+    settings = trained.settings["data"]["init_args"]
+    if data.time_unit != settings["time_unit"]:
+        raise InputError(
+            f"The model counts time in {settings['time_unit']}. Convert the table to it."
+        )
+    data.horizons = data.horizons or settings["horizons"]

@@ -1,0 +1,39 @@
+"""What a user should know about a cohort or a result before relying on it."""
+
+import logging
+from collections.abc import Sequence
+
+from survbind.data import CohortDataModule
+from survbind.metrics.scoring import Metrics
+from survbind.study.result import describe_cohort
+
+log = logging.getLogger(__name__)
+
+
+def announce_cohort(data: CohortDataModule) -> None:
+    cohort = describe_cohort(data)
+    events = f", {cohort['events']} events" if cohort["events"] else ""
+    modalities = ", ".join(f"{name} {count}" for name, count in cohort["modalities"].items())
+    log.info("%d patients%s. Modalities: %s.", cohort["patients"], events, modalities)
+    for reason, count in cohort["left_out"].items():
+        log.warning("Left out, with %s: %d. They are listed in left_out.csv.", reason, count)
+
+
+def warn_of_extrapolation(horizons: Sequence[float], follow_up: float) -> None:
+    if beyond := [f"{horizon:g}" for horizon in horizons if horizon > follow_up]:
+        log.warning(
+            "Training follow-up ends by %g, so survival at %s is extrapolated at a constant "
+            "hazard. Check --data.horizons and --data.time_unit.",
+            *(follow_up, ", ".join(beyond)),
+        )
+
+
+def warn_of_informative_missingness(baselines: dict[str, Metrics]) -> None:
+    pattern = baselines.get("cox_missingness", {}).get("c_index")
+    if pattern and pattern["low"] is not None and pattern["low"] > 0.5:
+        log.warning(
+            "Which modalities a patient has predicts the outcome by itself (C-index %.3f). Part of "
+            "the score may reflect how data were collected: compare with --data.score_with, which "
+            "scores only the patients who have the modalities that you name.",
+            pattern["value"],
+        )

@@ -1,0 +1,156 @@
+"""A trained model, and its `model/` folder: safetensors and JSON, with no patient's data."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import pickle
+import secrets
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from lightning import Callback, LightningModule, Trainer
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save
+from torch import Tensor, nn
+
+from survbind.data.modalities import Schema
+from survbind.errors import InputError
+from survbind.io.atomic import atomic_path, write_json
+from survbind.models import SurvivalModule
+from survbind.models.baselines.cox import CoxBaseline, plain_baselines
+from survbind.study.config import Config
+from survbind.study.layers import Tree
+
+FORMAT_VERSION = 1
+MANIFEST = "model.json"
+
+
+@dataclass
+class TrainedFold:
+    name: str
+    model: SurvivalModule
+    trained_on: list[str]
+    baselines: dict[str, CoxBaseline] = field(default_factory=dict)
+
+
+@dataclass
+class Trained:
+    """One model from `fit`, or one for each fold from `crossval`.
+
+    Args:
+        settings: The `data` and `model` parts of the config, without the training table's paths.
+        table_hash: Recognises the training table.
+        follow_up: The longest time in training, rounded. Survival beyond it is extrapolated.
+    """
+
+    settings: Tree
+    schemas: dict[str, Schema]
+    salt: str = field(default_factory=lambda: secrets.token_hex(16))
+    table_hash: str = ""
+    follow_up: float = 0.0
+    folds: list[TrainedFold] = field(default_factory=list)
+
+    def hash(self, content: bytes) -> str:
+        return hashlib.sha256(self.salt.encode() + content).hexdigest()[:20]
+
+    def hash_ids(self, ids: Iterable[str]) -> list[str]:
+        return [self.hash(id_.encode()) for id_ in ids]
+
+    def saw(self, ids: Iterable[str]) -> np.ndarray:
+        """Whether each patient's (row) id was among each fold's (column) training patients."""
+        hashes = self.hash_ids(ids)
+        return np.stack([np.isin(hashes, fold.trained_on) for fold in self.folds], axis=1)
+
+    def manifest(self, folds: list[TrainedFold]) -> dict[str, Any]:
+        return {
+            "format_version": FORMAT_VERSION,
+            "settings": self.settings,
+            "schemas": self.schemas,
+            "salt": self.salt,
+            "table_hash": self.table_hash,
+            "follow_up": self.follow_up,
+            "folds": [
+                {
+                    "name": fold.name,
+                    **fold.model.description(),
+                    "trained_on": sorted(fold.trained_on),
+                }
+                for fold in folds
+            ],
+        }
+
+    def save(self, folder: Path) -> None:
+        for position, fold in enumerate(self.folds):
+            parts = {
+                "weights": fold.model.shareable_state(),
+                "baselines": nn.ModuleDict(fold.baselines).state_dict(),
+            }
+            for part, state in parts.items():
+                with atomic_path(folder / f"{part}-{position}.safetensors") as scratch:
+                    scratch.write_bytes(save({k: v.cpu().contiguous() for k, v in state.items()}))
+        write_json(folder / MANIFEST, self.manifest(self.folds))
+
+    @classmethod
+    def load(cls, folder: Path) -> Trained:
+        try:
+            manifest = _supported(json.loads((folder / MANIFEST).read_text("utf-8")), folder)
+            positions = range(len(manifest["folds"]))
+            trained = cls._restore(
+                manifest, [load_file(folder / f"weights-{p}.safetensors") for p in positions]
+            )
+            for position, fold in enumerate(trained.folds):
+                fold.baselines = plain_baselines(fold.model.layout)
+                state = load_file(folder / f"baselines-{position}.safetensors")
+                nn.ModuleDict(fold.baselines).load_state_dict(state)
+        except (OSError, ValueError, KeyError, RuntimeError, SafetensorError) as error:
+            raise InputError(f"{folder} is not a whole model ({error}). Copy it again.") from error
+        return trained
+
+    @classmethod
+    def load_checkpoint(cls, path: Path) -> Trained:
+        try:
+            checkpoint = torch.load(path, map_location="cpu", weights_only=True)
+            manifest = _supported(checkpoint["survbind_manifest"], path)
+        except (OSError, KeyError, RuntimeError, pickle.UnpicklingError) as error:
+            raise InputError(
+                f"{path} is not a checkpoint that survbind wrote. Check the path."
+            ) from error
+        return cls._restore(manifest, [checkpoint["state_dict"]])
+
+    @classmethod
+    def _restore(cls, manifest: dict[str, Any], states: list[dict[str, Tensor]]) -> Trained:
+        trained = cls(
+            *(manifest[key] for key in ("settings", "schemas", "salt", "table_hash", "follow_up"))
+        )
+        config = Config.parse("predict", layers=[{"model": trained.settings["model"]}])
+        for entry, state in zip(manifest["folds"], states, strict=True):
+            model = config.model()
+            model.restore(entry, state)
+            trained.folds.append(TrainedFold(entry["name"], model, entry["trained_on"]))
+        return trained
+
+
+class ManifestInCheckpoints(Callback):
+    """Makes any checkpoint enough to predict from."""
+
+    def __init__(self, trained: Trained, fold: TrainedFold) -> None:
+        self.trained, self.fold = trained, fold
+
+    def on_save_checkpoint(
+        self, trainer: Trainer, module: LightningModule, checkpoint: dict[str, Any]
+    ) -> None:
+        checkpoint["survbind_manifest"] = self.trained.manifest([self.fold])
+
+
+def _supported(manifest: dict[str, Any], source: Path) -> dict[str, Any]:
+    if (version := manifest["format_version"]) > FORMAT_VERSION:
+        raise InputError(
+            f"{source} has format version {version}, and this survbind reads up to "
+            f"{FORMAT_VERSION}. Upgrade survbind."
+        )
+    return manifest

@@ -1,0 +1,1 @@
+"""Survival mathematics: time grids, likelihoods, curves and Cox regression."""

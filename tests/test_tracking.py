@@ -1,0 +1,81 @@
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from helpers import portable_table, save_table, save_yaml
+
+
+def read_offline_run(path):
+    """The records of a .wandb file: a header, then LevelDB log blocks of protobuf messages."""
+    from wandb.proto.wandb_internal_pb2 import Record
+
+    content, position, message, records = path.read_bytes(), 7, b"", []
+    while position + 7 <= len(content):
+        if (left := -position % 32768) in range(1, 7):
+            position += left
+            continue
+        length, kind = (
+            int.from_bytes(content[position + 4 : position + 6], "little"),
+            content[position + 6],
+        )
+        message += content[position + 7 : position + 7 + length]
+        position += 7 + length
+        if kind in (1, 4):  # a whole message, or its last part
+            records.append(Record.FromString(message))
+            message = b""
+    return records
+
+
+def test_with_no_login_aggregates_alone_are_logged_offline(cohort, config, tmp_path):
+    table = portable_table(cohort)
+    table.loc[0, "notes"] = "History: Zebediah Quillfeather"
+    table["fold"] = [f"clinic-{row % 2}" for row in table.index]
+    environment = {name: value for name, value in os.environ.items() if "WANDB" not in name}
+    command = [sys.executable, "-m", "survbind", "crossval", "--config", save_yaml(config)]
+    options = ["--data.table", save_table(table, "secret.csv"), "--data.fold=fold", "--out=run"]
+    finished = subprocess.run(
+        command + options,
+        env=environment | {"HOME": str(tmp_path), "NETRC": str(tmp_path / "none")},
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        timeout=300,
+    )
+    assert finished.returncode == 0, finished.stderr
+    assert "wandb" not in finished.stderr.lower()
+
+    logged, groups = {}, set()
+    for file in Path("run/wandb").glob("offline-run-*/*.wandb"):
+        records = read_offline_run(file)
+        assert not {"output", "output_raw"} & {r.WhichOneof("record_type") for r in records}
+        run = next(record.run for record in records if record.HasField("run"))
+        groups.add(run.run_group)
+        items = [item for record in records for item in record.history.item]
+        logged[run.display_name] = {
+            i.key or i.nested_key[0]: json.loads(i.value_json) for i in items
+        }
+
+        media = [path for path in (file.parent / "files").rglob("*") if path.is_file()]
+        assert all(path.name.endswith(".table.json") for path in media)
+        sent = b"".join(path.read_bytes() for path in [file, *media]).lower()
+        for secret in (
+            b"p000",
+            b"quillfeather",
+            b"adenocarcinoma",
+            b"secret.csv",
+            b"clinic-",
+            b"trained",
+        ):
+            assert secret not in sent
+
+    assert len(groups) == 1
+    assert set(logged) == {"run-fold-0", "run-fold-1", "run-summary"}
+    losses = {f"train/{name}" for name in ("loss", "censored", "disambiguation", "alignment")}
+    scores = {"test/c_index", "test/brier_365", "test/kaplan_meier_table"}
+    assert losses | scores | {"validation/c_index"} <= set(logged["run-fold-0"])
+    assert scores <= set(logged["run-summary"])
+    metrics = json.loads(Path("run/metrics.json").read_text())
+    assert logged["run-summary"]["test/c_index"] == pytest.approx(metrics["c_index"]["value"])
