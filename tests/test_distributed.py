@@ -11,7 +11,7 @@ from helpers import numbers, save_yaml
 import survbind
 
 
-@pytest.mark.parametrize("batch_size", [32, 1])
+@pytest.mark.parametrize("batch_size", [64, 1])
 def test_two_processes_cross_validate_as_one_does(config, batch_size):
     """With a batch of one, a process has no patient at all in every step."""
     settings = {

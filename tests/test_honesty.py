@@ -60,7 +60,9 @@ def test_the_default_beats_ridge_cox_when_the_signal_lies_in_a_few_tiles(bert):
     truth = generate_cohort("cohort", patients=1000, signal="focal")
     result = survbind.crossval(config_for(truth.table, bert, epochs=30))
     assert result.baselines["ridge_cox"]["c_index_difference"]["value"] >= 0.05
-    assert result.predictions.filter(like="attention").mean().idxmax() == "attention_slide"
+    for horizon in (365, 900):
+        predicted = result.predictions[f"survival_{horizon}"].mean()
+        assert predicted == pytest.approx(truth.survival(horizon).mean(), abs=0.03)
 
 
 def test_missingness_that_predicts_the_outcome_is_reported(cohort, config, caplog):

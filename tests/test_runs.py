@@ -190,7 +190,7 @@ def test_fit_resumes_from_a_checkpoint_of_the_same_study_only(cohort):
     steps = [
         torch.load(f"{run}/checkpoints/last.ckpt")["global_step"] for run in ("first", "second")
     ]
-    assert steps == [5, 15]
+    assert steps == [3, 9]
     with pytest.raises(InputError, match="other data or model settings"):
         survbind.fit(config, overrides=options | {"data.split": "split"})
 

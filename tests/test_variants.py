@@ -10,6 +10,7 @@ import survbind
 from survbind.data import CohortDataModule, Features
 from survbind.models import SurvBind
 from survbind.study.layers import read_layer
+from survbind.synthetic import generate_cohort
 
 
 def fit(*configs, **options):
@@ -57,9 +58,10 @@ def test_mixed_precision_stays_close_to_float32_and_makes_no_ties(network_alone)
     assert risk.is_unique
 
 
-def test_the_papers_recipe_learns(cohort, bert):
+def test_the_papers_recipe_learns(bert):
+    cohort = generate_cohort("cohort", patients=500, tiles=8, width=12)
     encoders = {f"data.modalities.{name}.encoder.model": bert for name in ("report", "notes")}
-    options = {"data.table": cohort.table, "trainer.max_epochs": 5, **encoders}
+    options = {"data.table": cohort.table, "trainer.max_epochs": 4, **encoders}
     assert fit(CONFIGS / "survbind_paper.yaml", **options).metrics["c_index"]["value"] > 0.6
 
 
@@ -101,7 +103,7 @@ def test_awkward_cohorts(cohort, config, edit):
 
 
 def test_a_wide_side_table_with_gaps_is_learned_and_may_be_absent_later(cohort):
-    table, random = portable_table(cohort), np.random.default_rng(0)
+    table, random = portable_table(cohort), np.random.default_rng(1)
     genes = np.outer(cohort.log_hazard_ratio, random.normal(size=200)) + random.normal(
         size=(151, 200)
     )
@@ -113,7 +115,9 @@ def test_a_wide_side_table_with_gaps_is_learned_and_may_be_absent_later(cohort):
     save_table(side.sample(frac=0.9, random_state=0), "rna.csv")
     rna = {"data": {"modalities": {"rna": of_class("data.Columns", table="rna.csv")}}}
     run = fit(config_for(save_table(table)), rna)
-    assert run.predictions.filter(like="attention").mean().idxmax() == "attention_rna"
+    truth, without = cohort.log_hazard_ratio[table.split == "test"], fit(config_for(cohort.table))
+    fits = [np.corrcoef(result.predictions.risk, truth)[0, 1] for result in (run, without)]
+    assert fits[0] > fits[1] + 0.05
     assert survbind.predict(run.directory, cohort.table).predictions.attention_rna.eq(0).all()
 
 

@@ -73,7 +73,7 @@ class CohortDataModule(LightningDataModule):
         split: str | None = None,
         seed: int = 0,
         features: str | Path = "runs/features",
-        batch_size: int = 32,
+        batch_size: int = 64,
     ) -> None:
         super().__init__()
         if table is None:

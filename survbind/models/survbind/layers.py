@@ -21,6 +21,8 @@ class MemberLinear(nn.Module):
             bias = None if self.bias is None else self.bias.flatten()
             joint = nn.functional.linear(values[:, 0], self.weight.flatten(0, 1), bias)
             return joint.unflatten(1, (members, outputs))
+        if outputs == 1 and self.bias is None:  # far faster than a batched product of this shape
+            return (values * self.weight[:, 0]).sum(-1, keepdim=True)
         if self.bias is None:
             return torch.bmm(values.transpose(0, 1), self.weight.mT).transpose(0, 1)
         return torch.baddbmm(self.bias[:, None], values.transpose(0, 1), self.weight.mT).transpose(

@@ -49,7 +49,7 @@ class SurvBind(SurvivalModule):
         recalibrate: bool = True,
         members: int = 5,
         patience: int | None = 8,
-        learning_rate: float = 3e-3,
+        learning_rate: float = 5e-3,
         weight_decay: float = 0.1,
     ) -> None:
         super().__init__(members, patience, learning_rate, weight_decay)

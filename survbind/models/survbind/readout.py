@@ -25,6 +25,7 @@ class Readout(Fitted):
         self.objective = objective
         self.recalibrate = recalibrate
         self.edges, self.intercept, self.centre = unfitted(), unfitted(), unfitted()
+        self.ensemble_gain = np.ones(())
         self.blend = Blend()
         self.baseline = BaselineHazard()
 
@@ -49,13 +50,21 @@ class Readout(Fitted):
         time, event = training.time[unseen], training.event[unseen]
         paths = self._paths(linear[unseen], network[unseen], held_out[unseen])
         loss = self.blend.fit(edges, time, event, *paths)
+
+        # Noise flattens a fitted slope, and the mean of all members has less than a held-out one.
+        shared = (network - self.centre).mean(axis=2)
+        spread = member_mean(shared[unseen], held_out[unseen]).var()
+        noise = shared.var(axis=1).mean() / held_out.sum(axis=1).max()
+        self.ensemble_gain = np.array(spread / max(spread - noise, spread / 2, 1e-12))
+
         if unseen.all():
-            self.baseline.fit(edges, time, event, self.blend(*paths))
+            # Scaled to vary as much as the ensemble's output will.
+            log_ratio = self.blend(paths[0], paths[1] * np.sqrt(self.ensemble_gain))
         else:
             # A fifth of the patients is too few for a hazard in every interval.
-            self.baseline.fit(
-                edges, training.time, training.event, self.blend(*self._paths(linear, network))
-            )
+            time, event = training.time, training.event
+            log_ratio = self.blend(*self._paths(linear, network))
+        self.baseline.fit(edges, time, event, log_ratio)
         return loss
 
     def curves(
@@ -79,7 +88,7 @@ class Readout(Fitted):
         The network's part is split by its attention: with no linear path, this is the attention.
         """
         weights = self.blend.weights
-        moved = np.abs(weights[1] * member_mean(network - self.centre, members)).mean(axis=1)
+        moved = np.abs(weights[1] * self._network(network, members)).mean(axis=1)
         parts = (moved[:, None] + 1e-12) * member_mean(attention, members)
         parts += np.abs(weights[0] * _linear(linear, members))
         return divide(parts, parts.sum(axis=1, keepdims=True), 0)
@@ -88,7 +97,11 @@ class Readout(Fitted):
         self, linear: np.ndarray, network: np.ndarray, members: np.ndarray | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
         coarse = grid.interval_of(self.edges, self.baseline.edges[1:])
-        return _linear(linear, members), member_mean(network - self.centre, members)[:, coarse]
+        return _linear(linear, members), self._network(network, members)[:, coarse]
+
+    def _network(self, network: np.ndarray, members: np.ndarray | None) -> np.ndarray:
+        gain = self.ensemble_gain if members is None else 1
+        return gain * member_mean(network - self.centre, members)
 
 
 def _linear(linear: np.ndarray, members: np.ndarray | None) -> np.ndarray:
