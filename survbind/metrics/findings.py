@@ -1,0 +1,109 @@
+"""The 14 CheXpert findings, and a labeller that reads them from a report by rules."""
+
+import re
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Protocol
+
+import numpy as np
+
+from survbind.data.chest.sentences import split_sentences
+from survbind.metrics.negation import is_negated
+
+FINDINGS = (
+    "enlarged_cardiomediastinum",
+    "cardiomegaly",
+    "lung_opacity",
+    "lung_lesion",
+    "edema",
+    "consolidation",
+    "pneumonia",
+    "atelectasis",
+    "pneumothorax",
+    "pleural_effusion",
+    "pleural_other",
+    "fracture",
+    "support_devices",
+    "no_finding",
+)
+
+
+class Labeller(Protocol):
+    """Reads the findings from reports. Its `name` prefixes the metrics that rest on it."""
+
+    name: str
+
+    def __call__(self, texts: Sequence[str]) -> np.ndarray:
+        """Booleans `[len(texts), 14]` in the order of `FINDINGS`; uncertain is positive."""
+        ...
+
+
+def _enlarged(organ: str) -> str:
+    """Both word orders. The empty group marks the adjective, as that is what "not" denies."""
+    return (
+        rf"(?:{organ})\b(?: (?!normal|unremarkable|with\b|aort|tortuous)\w+){{0,6}}? ()"
+        r"(?:enlarge|widen|borderline(?! normal)|(?:large|wide|prominent|increased)"
+        r"(?= in size| for| and| with|[.,;]|$))"
+        r"|(?:enlarge\w+|widen\w+|large|borderline|prominen\w+)"
+        rf"(?: (?:of|the|in|\w+ly|upper|superior|appearing))* (?:{organ})\b(?! (?:lymph|fat|mass))"
+    )
+
+
+_MENTIONS = {
+    "enlarged_cardiomediastinum": _enlarged(r"(?:cardio)?mediastin(?:um|al)"),
+    "cardiomegaly": "cardiomegaly|" + _enlarged("heart|cardiac"),
+    "lung_opacity": (
+        r"opaci|infiltrat|air ?space (?:disease|process)|ground.glass|haziness|reticular"
+        r"|interstitial (?:markings|prominence|pattern|(?:lung )?disease)"
+    ),
+    "lung_lesion": (
+        r"nodules?\b|nodular (?:opaci|densit)|mass(?:es)?\b(?! effect)|neoplas|tumou?r|carcinoma"
+        r"|metasta|(?:lung|pulmonary|cavitary) lesion"
+    ),
+    "edema": (
+        r"(?<!tissue )o?edema|(?:vascular|pulmonary|venous) congestion|heart failure|chf\b"
+        r"|(?:fluid|volume) overload"
+    ),
+    "consolidation": r"consolidat",
+    "pneumonia": r"(?:broncho)?pneumonia|(?<!granulomatous )infecti(?:on|ous)",
+    "atelectasis": r"atelecta|(?:lobe|lobar|lung) collapse|collapse of(?: \w+){0,5} (?:lobe|lung)",
+    "pneumothorax": r"(?:hydro|hemo)?pneumothora",
+    "pleural_effusion": r"(?<!pericardial )(?<!joint )effusion|pleural fluid|hydro(?:pneumo)?thora",
+    "pleural_other": (
+        r"pleural(?:.parenchymal)? (?:thickening|plaque|scar|calcification)|fibrothorax"
+    ),
+    "fracture": r"fractur",
+    "support_devices": (
+        r"(?:tubes?|catheters?|picc|pacemaker|pacer|defibrillator|a?icd|stents?|drains?|port"
+        r"|mediport|devices?|(?:central|venous|jugular|subclavian|ij) lines?|prosthetic valve"
+        r"|valve (?:prosthesis|replacement))\b"
+    ),
+}
+_PATTERNS = {FINDINGS.index(name): re.compile(rf"\b(?:{p})") for name, p in _MENTIONS.items()}
+
+
+class RuleLabeller:
+    """A finding is present if any sentence mentions it without denying it. Needs no download."""
+
+    name = "rules"
+
+    def __call__(self, texts: Sequence[str]) -> np.ndarray:
+        labels = np.zeros((len(texts), len(FINDINGS)), dtype=bool)
+        for row, text in zip(labels, texts, strict=True):
+            row[[found for s in split_sentences(text) for found in _affirmed(s.lower())]] = True
+        # As in CheXpert, a device is not a pathology. An empty text does not claim a normal chest.
+        written = np.array([any(map(str.isalpha, text)) for text in texts], dtype=bool)
+        labels[:, -1] = written & ~labels[:, : FINDINGS.index("support_devices")].any(axis=1)
+        return labels
+
+
+@lru_cache(maxsize=2**16)  # reports are mostly stock sentences
+def _affirmed(sentence: str) -> tuple[int, ...]:
+    return tuple(
+        finding
+        for finding, pattern in _PATTERNS.items()
+        if any(
+            not is_negated(sentence, mention.start(mention.lastindex or 0), mention.end())
+            for mention in pattern.finditer(sentence)
+        )
+    )
