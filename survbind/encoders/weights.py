@@ -13,7 +13,7 @@ _WEIGHTS = ["*.safetensors", "*.bin"]  # in order of preference
 def model_folder(name: str) -> Path:
     """The folder `name`, or the local copy of that hub model, downloaded on first use."""
     if (folder := Path(name).expanduser()).is_dir():
-        if not _weight_files(folder):
+        if not weight_files(folder):
             raise InputError(f"The encoder folder {folder} has no .safetensors or .bin weights.")
         return folder
 
@@ -32,7 +32,7 @@ def model_folder(name: str) -> Path:
             except Exception as error:  # the hub client raises its HTTP library's errors too
                 failure = failure if offline else str(error).strip().splitlines()[0]
                 continue
-            if _weight_files(folder):
+            if weight_files(folder):
                 return folder
     raise InputError(
         f"The encoder '{name}' is not a folder, and could not be downloaded ({failure}). Check the "
@@ -43,7 +43,7 @@ def model_folder(name: str) -> Path:
 
 def fingerprint(folder: Path) -> str:
     """A hash of the weights, configuration and vocabulary, wherever they are stored."""
-    files = _weight_files(folder) + [f for pattern in _SETTINGS for f in folder.glob(pattern)]
+    files = weight_files(folder) + [f for pattern in _SETTINGS for f in folder.glob(pattern)]
     digest = hashlib.sha256()
     for file in sorted(files):
         status = file.stat()
@@ -51,7 +51,10 @@ def fingerprint(folder: Path) -> str:
     return digest.hexdigest()
 
 
-def _weight_files(folder: Path) -> list[Path]:
+def weight_files(folder: Path) -> list[Path]:
+    """A model's weights. A model that is one file is its own."""
+    if folder.is_file():
+        return [folder]
     return next((files for pattern in _WEIGHTS if (files := list(folder.glob(pattern)))), [])
 
 

@@ -1,0 +1,1 @@
+"""Chest X-ray studies: images, regions, reports and outcomes."""

@@ -1,0 +1,1 @@
+"""MRANet: regions, reports and survival from a chest X-ray."""
