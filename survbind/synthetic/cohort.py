@@ -10,18 +10,16 @@ from typing import Literal
 
 import numpy as np
 import pandas as pd
-from scipy.optimize import brentq
 
-from survbind.errors import InputError
 from survbind.io.atomic import write_text
 from survbind.io.tables import write_table
+from survbind.synthetic.common import WEIBULL_SHAPE, draw_outcomes, start_cohort
 from survbind.synthetic.reports import clinical_note, pathology_report
 
 Signal = Literal["linear", "focal"]
-_SHAPE, _SCALE_IN_DAYS = 1.2, 2000.0
+_SCALE_IN_DAYS = 2000.0
 _FOCAL_TILES = 3
 _TRAITS = 6
-_MARK = "SIMULATED.txt"
 
 
 @dataclass(frozen=True)
@@ -32,7 +30,7 @@ class Truth:
     log_hazard_ratio: np.ndarray
 
     def survival(self, days: float) -> np.ndarray:
-        return np.exp(-((days / _SCALE_IN_DAYS) ** _SHAPE) * np.exp(self.log_hazard_ratio))
+        return np.exp(-((days / _SCALE_IN_DAYS) ** WEIBULL_SHAPE) * np.exp(self.log_hazard_ratio))
 
 
 def generate_cohort(
@@ -56,16 +54,10 @@ def generate_cohort(
         width: Of slide and scan vectors.
     """
     folder, random = Path(folder), np.random.default_rng(seed)
-    if patients < 1:
-        raise InputError("A simulated cohort needs at least one patient.")
-    if folder.exists() and any(folder.iterdir()) and not (folder / _MARK).exists():
-        raise InputError(
-            f"{folder} holds files that are not a simulated cohort. Choose another folder."
-        )
-    write_text(folder / _MARK, "Every patient in this folder is simulated.\n")
+    start_cohort(folder, patients)
     aggressiveness, spread, age = random.standard_normal((3, patients))
     log_ratio = 1.0 * aggressiveness + 0.6 * spread + 0.3 * age
-    time, event = _outcomes(random, log_ratio, censored)
+    time, event = draw_outcomes(random, log_ratio, censored, _SCALE_IN_DAYS)
     ids = [f"P{number:05d}" for number in range(1, patients + 1)]
     table = pd.DataFrame({"patient_id": ids, "time": time, "event": event.astype(int)})
 
@@ -103,18 +95,6 @@ def generate_cohort(
     table["split"] = np.where(np.arange(patients) % 4 == 3, "test", "train")
     write_table(folder / "patients.csv", table)
     return Truth(folder / "patients.csv", log_ratio)
-
-
-def _outcomes(
-    random: np.random.Generator, log_ratio: np.ndarray, censored: float
-) -> tuple[np.ndarray, np.ndarray]:
-    death = _SCALE_IN_DAYS * (random.exponential(size=len(log_ratio)) / np.exp(log_ratio)) ** (
-        1 / _SHAPE
-    )
-    # Patients enter evenly over a study just long enough to censor the share asked for.
-    length = brentq(lambda days: np.minimum(death / days, 1).mean() - censored, 1e-3, 1e12)
-    follow_up = random.uniform(0, length, len(death))
-    return np.ceil(np.minimum(death, follow_up)).astype(int), death <= follow_up
 
 
 class _Imager:
