@@ -10,7 +10,7 @@ from sksurv.nonparametric import CensoringDistributionEstimator
 from sksurv.util import Surv
 
 import survbind
-from survbind.metrics import calibration, scoring
+from survbind.metrics import bootstrap, calibration
 from survbind.metrics.discrimination import Concordance, cumulative_auc
 from survbind.metrics.scoring import score, score_beside
 from survbind.survival.kaplan_meier import Sample
@@ -105,7 +105,7 @@ def test_interval_width_matches_the_spread_over_fresh_cohorts():
 def test_chunked_resampling_changes_nothing(monkeypatch):
     table = tied_outcomes(100)
     whole = score(table, resamples=50)
-    monkeypatch.setattr(scoring, "_WEIGHTS_AT_ONCE", 700)
+    monkeypatch.setattr(bootstrap, "_WEIGHTS_AT_ONCE", 700)
     for name, metric in score(table, resamples=50).items():
         assert metric["low"] == pytest.approx(whole[name]["low"])
 

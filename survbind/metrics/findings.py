@@ -38,13 +38,19 @@ class Labeller(Protocol):
         ...
 
 
+# After one of these, an "enlarged" no longer describes the heart or the mediastinum.
+_ANOTHER_SUBJECT = (
+    r"normal(?! or| to)|unremarkable|with\b|aort|tortuous|hil|pulmonary|lymph|thyroid"
+)
+
+
 def _enlarged(organ: str) -> str:
     """Both word orders. The empty group marks the adjective, as that is what "not" denies."""
     return (
-        rf"(?:{organ})\b(?: (?!normal|unremarkable|with\b|aort|tortuous)\w+){{0,6}}? ()"
+        rf"(?:{organ})\b(?: (?!{_ANOTHER_SUBJECT})\w+){{0,7}}? ()"
         r"(?:enlarge|widen|borderline(?! normal)|(?:large|wide|prominent|increased)"
         r"(?= in size| for| and| with|[.,;]|$))"
-        r"|(?:enlarge\w+|widen\w+|large|borderline|prominen\w+)"
+        r"|(?:enlarge\w+|widen\w+|large|borderline|prominen\w+|increased?)"
         rf"(?: (?:of|the|in|\w+ly|upper|superior|appearing))* (?:{organ})\b(?! (?:lymph|fat|mass))"
     )
 

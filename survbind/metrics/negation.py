@@ -9,16 +9,20 @@ _SEEN = (
     "seen|identified|visuali[sz]ed|visible|present|evident|apparent|appreciated|demonstrated"
     "|noted|detected|found|observed|shown"
 )
+_PARTLY = r"(?:partial(?:ly)?|near(?:ly)?|almost|mostly|largely|incomplete(?:ly)?|not)"
 _CUES = {
-    # These hold a negative word but deny nothing. They come first, so they take that word.
-    "false": (
+    # The first two kinds come first so that they take the negative word. This one denies only
+    # the change: "no change in the effusion" affirms the effusion.
+    "steady": (
         r"(?:no|without)(?: \w+){0,2} (?:changes?|increase|decrease|improvement|worsening)"
         r"(?= (?:in|of|since|from)\b|\W*$)"
-        r"|not(?: \w+ly)? (?:changed|improved)"
+    ),
+    "false": (
+        r"not(?: \w+ly)? (?:changed|improved)"
         r"|(?:not|cannot|can't|difficult to)(?: \w+){0,2} (?:excluded?|rule[ds]? out)"
         r"|not (?:only|necessarily|certain|clear|sure)|whether or not|gram[- ]negative"
-        r"|(?:partial(?:ly)?|near(?:ly)?|almost|mostly|largely|incomplete(?:ly)?|not)"
-        r"(?: \w+ly| complete| interval)? (?:resol(?:ved|ution)|clear(?:ed|ing))"
+        rf"|(?:ha(?:s|ve|d) )?{_PARTLY}"
+        r"(?: \w+ly| complete| interval| yet)? (?:resol(?:ved|ution)|clear(?:ed|ing))"
     ),
     "backward": (
         rf"(?:not|no longer)(?: \w+ly| well| be| been)* (?:{_SEEN})(?! to\b)"
@@ -44,18 +48,25 @@ _CUE = re.compile(
     r"\b(?:" + "|".join(f"(?P<{kind}>{cue})" for kind, cue in _CUES.items()) + r")\b|;",
     re.IGNORECASE,
 )
-# "Cardiomegaly is stable and edema has resolved": a verb marks off a statement of its own.
-_OWN_VERB = re.compile(r"\b(?:is|are|was|were|persists?|remains?)\b.*(?:,|\band\b)", re.IGNORECASE)
+# What stands between a phrase and a later cue when the cue is about something else, as in "edema
+# is stable and effusion has resolved" or "edema, effusion not seen". A list ends in "and" or "or".
+_NEW_SUBJECT = re.compile(
+    r"\b(?:is|are|was|were|persists?|remains?)\b.*(?:,|\band\b)"
+    r"|(?:,|\bwith)(?!.*(?:\b(?:and|n?or)\b|,)) (?!(?:is|are|was|were|now) )\w",
+    re.IGNORECASE,
+)
 
 
 def is_negated(sentence: str, start: int, end: int) -> bool:
     """Whether `sentence[start:end]` is said to be absent. A doubt is not a denial."""
     denied = False
     for cue in _CUE.finditer(sentence):
+        if cue.lastgroup == "steady" and cue.start() < start < cue.end() <= end:
+            return True
         if cue.end() <= start:
             denied = cue.lastgroup == "forward"
         elif cue.start() >= end:
             if denied or cue.lastgroup != "backward":
                 return denied
-            return not _OWN_VERB.search(sentence, end, cue.start())
+            return not _NEW_SUBJECT.search(sentence, end, cue.start())
     return denied

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from survbind.metrics import calibration
+from survbind.metrics.bootstrap import RESAMPLES, Metric, Metrics, interval, resample, undefined
 from survbind.metrics.discrimination import Concordance, cumulative_auc
 from survbind.metrics.groups import log_rank
 from survbind.metrics.predictions import horizon_label, survival_columns
@@ -15,13 +15,9 @@ from survbind.metrics.undefined import Undefined
 from survbind.survival.curves import Curves
 from survbind.survival.kaplan_meier import Sample, divide
 
-Metric = dict[str, Any]
-Metrics = dict[str, Metric]
 # A metric in each fold: its value followed by its resamples, or the reason that it has none.
 _Draws = dict[str, np.ndarray | str]
 
-RESAMPLES = 1000
-_WEIGHTS_AT_ONCE = 2**22
 _INTEGRATION_STEPS = 100
 _TRUNCATED = ("c_index_uno", "integrated_brier", "integrated_brier_null")
 _PAIRED = ("c_index", "integrated_brier")
@@ -58,10 +54,6 @@ def score_beside(
     return metrics, compared
 
 
-def undefined(reason: str) -> Metric:
-    return {"value": None, "low": None, "high": None, "reason": reason}
-
-
 def scored_rows(predictions: pd.DataFrame) -> pd.DataFrame:
     rows = predictions[predictions["time"].notna()]
     if "scored" in rows:
@@ -84,7 +76,7 @@ def _draw(
 ) -> dict[str, _Draws]:
     draws: dict[str, _Draws] = {}
     for position, (fold, own) in enumerate(rows.groupby("fold")):
-        for weights in _resample(len(own), resamples, seed=position):
+        for weights in resample(len(own), resamples, seed=position):
             sample = Sample(own["time"].to_numpy(), own["event"].to_numpy(), weights)
             for name, measure in _measures(sample, own, horizon):
                 if only is None or name in only:
@@ -101,17 +93,6 @@ def _extend(
         return measure() if earlier is None else np.append(earlier, measure()[1:])
     except Undefined as reason:
         return str(reason)
-
-
-def _resample(count: int, resamples: int, seed: int) -> Iterator[np.ndarray]:
-    """Bootstrap weights in chunks of bounded size, each led by a column of ones."""
-    random = np.random.default_rng(seed)
-    chunk = max(1, _WEIGHTS_AT_ONCE // count)
-    for start in range(0, max(resamples, 1), chunk):
-        weights = np.ones((1 + min(chunk, resamples - start), count))
-        for resample in weights[1:]:
-            resample[:] = np.bincount(random.integers(count, size=count), minlength=count)
-        yield np.ascontiguousarray(weights.T)
 
 
 def _measures(
@@ -162,10 +143,7 @@ def _summarise(draws: _Draws) -> Metric:
         return undefined("; ".join(dict.fromkeys(reasons.values())))
 
     stacked = np.stack(list(values.values()))
-    value, *resampled = divide(np.nansum(stacked, axis=0), np.isfinite(stacked).sum(axis=0))
-    usable = np.array(resampled)[np.isfinite(resampled)]
-    low, high = np.quantile(usable, [0.025, 0.975]).tolist() if len(usable) else (None, None)
-    metric: Metric = {"value": float(value), "low": low, "high": high}
+    metric = interval(divide(np.nansum(stacked, axis=0), np.isfinite(stacked).sum(axis=0)))
     if len(draws) > 1:
         metric["folds"] = {f: float(values[f][0]) if f in values else None for f in draws}
     if reasons:

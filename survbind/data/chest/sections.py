@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from functools import lru_cache
 
 from survbind.data.chest.regions import SECTIONS
-from survbind.data.chest.sentences import split_sentences, without_repeats
+from survbind.data.chest.sentences import finished, split_sentences, without_repeats
 from survbind.errors import InputError, suggestion
 
 __all__ = [
@@ -111,7 +111,7 @@ def sort_into_sections(
 
     A sentence of the findings goes to the section with the most terms in it, or the first named
     if they tie. One with no term stays with the sentence before it, which it usually continues,
-    or goes to the lungs if it opens the report.
+    or goes to the lungs if it opens the report. A missing full stop is added.
     """
     terms = _frozen(lexicon)
     sections: dict[str, list[str]] = {name: [] for name in SECTIONS}
@@ -121,7 +121,7 @@ def sort_into_sections(
             home = votes.most_common(1)[0][0]
         sections[home].append(sentence)
     sections["impression"] += split_sentences(impression)
-    return {name: " ".join(sentences) for name, sentences in sections.items()}
+    return {name: " ".join(map(finished, sentences)) for name, sentences in sections.items()}
 
 
 _Lexicon = tuple[tuple[str, tuple[str, ...]], ...]

@@ -1,10 +1,12 @@
 """Cutting the text of a radiology report into sentences."""
 
 import re
+from collections.abc import Iterator
 
 # A blank line or a list item ends a sentence; any other line break is a hard wrap.
 _BLOCK = re.compile(r"\n\s*\n|\n(?=[ \t]*(?:\d{1,2}[.)]|[-*•])[ \t])")
 _MARKER = re.compile(r"(?:\d{1,2}(?:\)|\.(?!\d))|[-*•](?= )|[.!?]+(?!\d))\s*")
+_FIRST_ITEM = re.compile(r"(?:^|\. )1[.)] ")
 _ENDING = r"[.!?]+[\"')\]]*"
 # Dictation often drops the space after a full stop, as in "clear.No effusion".
 _STOP = re.compile(rf"{_ENDING}(?= |$)|(?<=[a-z]{{2}})\.(?=[A-Z][a-z ])")
@@ -17,8 +19,7 @@ _WORD = re.compile(r"[^\W_]+")
 def split_sentences(text: str) -> list[str]:
     """The sentences, each on one line with its own full stop, and without list numbering."""
     sentences = []
-    for wrapped in _BLOCK.split(text):
-        block = " ".join(wrapped.split())
+    for block in _blocks(text):
         start = 0
         while start < len(block):
             if marker := _MARKER.match(block, start):
@@ -31,6 +32,11 @@ def split_sentences(text: str) -> list[str]:
     return sentences
 
 
+def finished(sentence: str) -> str:
+    """The sentence with a full stop, so that it stays apart from the next when they are joined."""
+    return sentence if _FINISHED.search(sentence) else f"{sentence.rstrip(',;: ')}."
+
+
 def without_repeats(text: str) -> str:
     """Generated text less its loops, and less a last sentence that the token limit cut short."""
     sentences = split_sentences(text)
@@ -40,6 +46,18 @@ def without_repeats(text: str) -> str:
     for sentence in sentences:
         first.setdefault(tuple(_WORD.findall(sentence.lower())), sentence)
     return " ".join(first.values())
+
+
+def _blocks(text: str) -> Iterator[str]:
+    for wrapped in _BLOCK.split(text):
+        block = " ".join(wrapped.split())
+        # A list on one line need not end its items, as in "1. Edema 2. No effusion".
+        if first := _FIRST_ITEM.search(block):
+            number, start = 2, first.end()
+            while item := re.compile(rf" {number}[.)] (?=[A-Z])").search(block, start):
+                yield block[: item.start()]
+                block, number, start = block[item.end() :], number + 1, 0
+        yield block
 
 
 def _end_of_sentence(block: str, start: int) -> int:

@@ -1,0 +1,136 @@
+"""All the metrics of generated reports, and the constant report that they must beat."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import numpy as np
+
+from survbind.errors import InputError
+from survbind.metrics import text
+from survbind.metrics.bootstrap import (
+    RESAMPLES,
+    Metric,
+    Metrics,
+    interval,
+    patient_numbers,
+    resampled_sums,
+    undefined,
+)
+from survbind.metrics.findings import Labeller, RuleLabeller
+from survbind.metrics.meteor import corpus_meteor, meteor_statistics
+from survbind.metrics.undefined import Undefined
+from survbind.survival.kaplan_meier import divide
+
+_SAMPLE = 5000
+_BLEU = tuple(f"bleu_{order + 1}" for order in range(text.ORDERS))
+_EFFICACY = ("precision", "recall", "f1")
+_Sums = Callable[[np.ndarray], np.ndarray]
+
+
+def constant_report(training: Sequence[str]) -> str:
+    """The training report with the best BLEU-4 when it is given as the answer to all of them.
+
+    Of more than 5,000 reports, a fixed random 5,000 are used. With none, it is "".
+    """
+    reports = sorted(filter(_is_written, training))
+    if len(reports) > _SAMPLE:
+        chosen = np.random.default_rng(0).choice(len(reports), _SAMPLE, replace=False)
+        reports = [reports[index] for index in chosen]
+    if not reports:
+        return ""
+    tokens = [text.tokenize(report) for report in reports]
+    # The k-th use of an n-gram matches once in each report that uses it k times or more, so one
+    # table scores every candidate against all the reports.
+    uses = [
+        [(ngram, k) for ngram, count in text.ngrams(own).items() for k in range(count)]
+        for own in tokens
+    ]
+    users = Counter(use for own in uses for use in own)
+    matched = np.zeros((len(reports), text.ORDERS))
+    for row, own in zip(matched, uses, strict=True):
+        row[:] = np.bincount([len(n) - 1 for n, _ in own], [users[u] for u in own], text.ORDERS)
+    lengths = np.array([len(own) for own in tokens])
+    generated = len(reports) * np.maximum(0, lengths[:, None] - np.arange(text.ORDERS))
+    totals = np.column_stack([matched, generated, np.full(len(reports), lengths.sum())])
+    return reports[text.bleu(totals)[:, -1].argmax()]
+
+
+def score_reports(
+    generated: Sequence[str],
+    references: Sequence[str],
+    patients: Sequence[str] | None = None,
+    labeller: Labeller | None = None,
+    resamples: int = RESAMPLES,
+    meteor: bool = True,
+) -> Metrics:
+    """Each metric's value and 95% interval over patients, or the reason that it is undefined.
+
+    A row with no reference is left out, and one with no generated text scores nothing. The
+    default labeller is the rules. `meteor=False` saves the seconds that Java takes to start.
+    """
+    if len(generated) != len(references):
+        raise InputError(
+            f"There are {len(generated)} generated reports for {len(references)} references. "
+            "Give one for each, empty if none was written."
+        )
+    labeller = labeller or RuleLabeller()
+    kept = np.array([_is_written(reference) for reference in references], dtype=bool)
+    owners = patient_numbers(patients, len(references))[kept]
+    if not kept.any():
+        efficacy = (f"{labeller.name}_{name}" for name in _EFFICACY)
+        names = (*_BLEU, "meteor", "rouge_l", "cider", *efficacy, "distinct_reports")
+        return {name: undefined("no study has a reference report") for name in names}
+    generated, references = (
+        [row if isinstance(row, str) else "" for row, keep in zip(rows, kept, strict=True) if keep]
+        for rows in (generated, references)
+    )
+    sums = partial(resampled_sums, patients=owners, resamples=resamples)
+    ours, theirs = (list(map(text.tokenize, rows)) for rows in (generated, references))
+
+    bleu = text.bleu(sums(np.array(list(map(text.bleu_statistics, ours, theirs)))))
+    metrics = dict(zip(_BLEU, map(interval, bleu.T), strict=True))
+    metrics["meteor"] = _meteor(ours, theirs, sums) if meteor else undefined("it was switched off")
+    metrics["rouge_l"] = _mean(np.array(list(map(text.rouge_l, ours, theirs))), sums)
+    if len(set(map(tuple, theirs))) > 1:
+        metrics["cider"] = _mean(text.cider(ours, theirs), sums)
+    else:
+        metrics["cider"] = undefined("its weights need at least two different references")
+    for name, metric in _efficacy(labeller(generated), labeller(references), sums).items():
+        metrics[f"{labeller.name}_{name}"] = metric
+    # A resample repeats reports by its nature, so this share has no interval.
+    metrics["distinct_reports"] = interval(np.array([len(set(map(tuple, ours))) / len(ours)]))
+    return metrics
+
+
+def _is_written(report: object) -> bool:
+    """An empty cell of a table arrives as NaN or None."""
+    return isinstance(report, str) and any(map(str.isalpha, report))
+
+
+def _mean(scores: np.ndarray, sums: _Sums) -> Metric:
+    total, count = sums(np.column_stack([scores, np.ones(len(scores))])).T
+    return interval(total / count)
+
+
+def _meteor(ours: Sequence[text.Tokens], theirs: Sequence[text.Tokens], sums: _Sums) -> Metric:
+    try:
+        return interval(corpus_meteor(sums(meteor_statistics(ours, theirs))))
+    except Undefined as reason:
+        return undefined(str(reason))
+
+
+def _efficacy(found: np.ndarray, true: np.ndarray, sums: _Sums) -> Metrics:
+    """Precision, recall and F1 over every pair of a report and a finding."""
+    hits, claimed, present = sums(np.stack([found & true, found, true], axis=1).sum(axis=2)).T
+    ratios = (
+        (hits, claimed, "generated reports"),
+        (hits, present, "references"),
+        (2 * hits, claimed + present, "reports"),
+    )
+    return {
+        name: interval(divide(top, bottom))
+        if bottom[0]
+        else undefined(f"the labeller found nothing in the {where}")
+        for name, (top, bottom, where) in zip(_EFFICACY, ratios, strict=True)
+    }
