@@ -132,7 +132,7 @@ def _refuse_outside(
     if outside.any():
         row, corner = np.argwhere(outside)[0]
         table.refuse(
-            outside.any(axis=1),
+            outside.sum(axis=1) > 0,
             _CORNERS[corner],
             f"is outside the image, which is {sizes[row, 0]:g} by {sizes[row, 1]:g} pixels",
             "Correct the box, or its `width` and `height`."

@@ -22,6 +22,10 @@ from survbind.models.mranet.detector_backbone import DetectorBackbone
 _ANCHOR_SIDES = (0.08, 0.15, 0.28, 0.48)  # fractions of the image, from the carina to a lung
 _ANCHOR_SHAPES = (0.35, 1.0, 2.0, 5.0)  # height over width, from a clavicle to the spine
 _POOLED = 5
+# The box head is most exact on a box that is nearly right, so each winner goes through it again.
+_SECOND_LOOKS = 2
+# A patch of background votes too. Where one wins unopposed, the completer gives a better box.
+_LEAST_SCORE = 0.05
 
 
 @dataclass(frozen=True)
@@ -50,7 +54,7 @@ class DetectorSettings:
     width: int = 64
     head_width: int = 256
     proposals: int = 150
-    epochs: int = 20
+    epochs: int = 12
     batch_size: int = 4
     learning_rate: float = 1e-3
 
@@ -156,7 +160,12 @@ class RegionDetector(nn.Module):
         scores, boxes = self._judge(features, proposals)
         voters, detected = top_voters(scores, self.annotated)
         regions = torch.arange(len(REGIONS), device=voters.device)
-        return boxes[voters, regions].where(detected[:, None], torch.nan)
+        boxes = boxes[voters, regions]
+        for _ in range(_SECOND_LOOKS):
+            scores, adjusted = self._judge(features, boxes)
+            boxes = adjusted[regions, regions]
+        detected &= scores.diagonal() >= _LEAST_SCORE
+        return boxes.where(detected[:, None], torch.nan)
 
     def _judge(self, features: Tensor, proposals: Tensor) -> tuple[Tensor, Tensor]:
         """For each proposal and region, the probability and the adjusted box."""

@@ -1,5 +1,7 @@
 """The detector's feature map: the early stages of a ResNet, told where each cell lies."""
 
+from typing import Any
+
 import timm
 import torch
 from timm.layers import freeze_batch_norm_2d
@@ -27,7 +29,8 @@ class DetectorBackbone(nn.Module):
         self.stages, self.out_channels = stages, width
         self.trunk = self._truncated(resnet)
         self.trunk[: len(_STEM) + frozen_stages].requires_grad_(False)
-        fine, coarse = (stage["num_chs"] for stage in resnet.feature_info[stages - 1 : stages + 1])
+        channels: list[dict[str, Any]] = resnet.feature_info  # of the stem, then of each stage
+        fine, coarse = channels[stages - 1]["num_chs"], channels[stages]["num_chs"]
         self.fine = _block(fine, width, 1)
         # Left and right, or upper and lower zone, look alike: position and context tell them apart.
         self.coarse = _block(coarse + 2, width, 1)
