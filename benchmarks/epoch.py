@@ -102,7 +102,9 @@ def packed(model, data):
         "trainer": {"max_epochs": EPOCHS, "accelerator": "cpu", "enable_progress_bar": False}
     }
     with threadpool_limits(1, "blas"):
-        Config.parse("fit", layers=[settings]).trainer([stopwatch], logger=False).fit(model, data)
+        Config.parse("fit", layers=[settings]).trainer(callbacks=[stopwatch], logger=False).fit(
+            model, data
+        )
     return stopwatch.seconds
 
 

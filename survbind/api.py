@@ -73,29 +73,51 @@ def predict(
     return _apply("predict", run, table, out, overrides)
 
 
-def evaluate(predictions: str | Path, resamples: int = 1000) -> Metrics:
-    """Score a predictions table from any tool, within `fold` where it has that column."""
-    from survbind.metrics.predictions import read_predictions
-    from survbind.metrics.scoring import score
+def evaluate(
+    predictions: str | Path, resamples: int = 1000, chexbert: str | None = None
+) -> Metrics:
+    """Score a table of risks, reports or boxes from any tool. Risks are scored within `fold`.
 
-    return score(read_predictions(Path(predictions)), resamples)
+    Args:
+        chexbert: The file chexbert.pth, to label findings with in place of the rule labeller.
+    """
+    from survbind.metrics.evaluation import evaluate_file
+
+    labeller = None
+    if chexbert:
+        from survbind.encoders.chexbert import Chexbert
+
+        labeller = Chexbert(chexbert)
+    return evaluate_file(Path(predictions), resamples, labeller)
 
 
 def demo(
-    out: str | Path = "runs/demo", patients: int = 400, arguments: Sequence[str] = ()
+    model: str = "survbind",
+    out: str | Path = "runs/demo",
+    patients: int = 400,
+    arguments: Sequence[str] = (),
 ) -> Result:
-    """Generate a simulated cohort in `out/cohort`, and cross-validate on it into `out/survbind`."""
-    from survbind.synthetic import generate_cohort
+    """Simulate a cohort in `out`, and train and score a model on it into `out/<model>`.
 
-    table = generate_cohort(Path(out) / "cohort", patients).table
+    Args:
+        model: `survbind` or `mranet`.
+        arguments: More command-line options.
+    """
+    from survbind.synthetic import generate_chest_cohort, generate_cohort
+
+    cohort = Path(out) / f"{model}-cohort"
+    if model == "survbind":
+        command, table = "crossval", generate_cohort(cohort, patients).table
+    else:
+        command, table = "fit", generate_chest_cohort(cohort, patients).table
     options = {
-        "config": str(files("survbind.configs") / "survbind_small.yaml"),
-        "out": Path(out) / "survbind",
+        "config": str(files("survbind.configs") / f"{model}_small.yaml"),
+        "out": Path(out) / model,
         "overwrite": True,
         "data.table": table,
         "data.features": Path(out) / "features",
     }
-    return _first_process(run_command("crossval", [*_arguments(options), *arguments]))
+    return _first_process(run_command(command, [*_arguments(options), *arguments]))
 
 
 def run_command(

@@ -44,6 +44,11 @@ def portable_table(cohort):
     return table
 
 
+def portable_studies(chests):
+    table = pd.read_csv(chests.table, dtype=str, keep_default_na=False)
+    return table.assign(image=[str(chests.table.parent / cell) for cell in table["image"]])
+
+
 def save_table(table, name="table.csv"):
     table.to_csv(name, index=False)
     return name

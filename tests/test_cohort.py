@@ -74,7 +74,7 @@ def test_those_left_out_are_listed_and_time_zero_is_kept(table):
     table.loc[2, ["slide", "age", "stage"]] = ""
     table.loc[3, "time"] = "0"
     data = load(table, fold="fold")
-    assert data.cohort.left_out == {
+    assert dict(data.cohort.left_out) == {
         "P00001": "no outcome",
         "P00002": "no value for 'fold'",
         "P00003": "none of the modalities",

@@ -20,8 +20,8 @@ def parse(*arguments):
 def test_every_shipped_config_loads(path):
     base = TCGA if path.name.startswith("tcga_") else []
     config = Config.parse("fit", ["--data.table", "x.csv", *base, "--config", str(path)])
-    assert len(config.data().use) >= 3
-    assert config.model().members >= 1
+    assert len(config.data().use) >= 2
+    assert type(config.model()).__name__ in path.read_text() + "SurvBind" * bool(base)
 
 
 def test_a_second_config_adds_a_modality_and_null_removes_one():
@@ -96,7 +96,20 @@ def test_help_imports_nothing_heavy():
 def test_the_demo_runs_twice(bert, capsys):
     encoders = [f"--data.modalities.{name}.encoder.model={bert}" for name in ("report", "notes")]
     for _ in range(2):
-        assert main(["demo", "--patients", "60", "--trainer.max_epochs", "1", *encoders]) == 0
+        assert (
+            main(
+                [
+                    "demo",
+                    "--only=survbind",
+                    "--patients",
+                    "60",
+                    "--trainer.max_epochs",
+                    "1",
+                    *encoders,
+                ]
+            )
+            == 0
+        )
         output = capsys.readouterr()
         assert "model minus baseline" in output.out
     assert output.err.count(" 0 to encode") == 2

@@ -16,6 +16,7 @@ from survbind.errors import InputError
 if TYPE_CHECKING:
     from survbind.study.result import Result
 
+_MODELS = ("survbind", "mranet")
 _CONFIGURED = {
     "fit": "train one model, and score the test split if there is one",
     "crossval": "cross-validate by patient; the run predicts as the ensemble of its folds",
@@ -39,8 +40,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         else:
             _quieten_lightning()
             if options.command == "demo":
-                print("The cohort is simulated.")
-                _show(api.demo(options.out, options.patients, rest))
+                for model in [options.only] if options.only else _MODELS:
+                    print(f"\n{model}, on a simulated cohort", flush=True)
+                    _show(api.demo(model, options.out, options.patients, rest))
             elif result := api.run_command(options.command, rest):
                 _show(result)
     except (InputError, OSError) as error:
@@ -59,18 +61,21 @@ def _parser() -> argparse.ArgumentParser:
 
     evaluate = commands.add_parser("evaluate", help="score a predictions table from any tool")
     evaluate.add_argument(
-        "file", help="has time, event and risk; may have fold and survival_<time>"
+        "file", help="has time, event and risk; or report and reference; or boxes"
     )
     evaluate.add_argument("--out", type=Path, help="a directory in which to write metrics.json")
+    evaluate.add_argument("--chexbert", help="chexbert.pth, in place of the rule labeller")
     evaluate.add_argument("--json", action="store_true", help="print JSON in place of a table")
     evaluate.add_argument("--resamples", type=_count, default=1000, help="for the intervals")
 
     demo = commands.add_parser(
-        "demo", help="cross-validate on a simulated cohort", allow_abbrev=False
+        "demo", help="train and score both models on simulated cohorts", allow_abbrev=False
     )
     demo.add_argument("--out", default="runs/demo", help="default: %(default)s")
+    demo.add_argument("--only", choices=_MODELS, help="run one of the models")
     simulate = commands.add_parser("simulate", help="write a simulated cohort with a known hazard")
     simulate.add_argument("directory", type=Path)
+    simulate.add_argument("--chest", action="store_true", help="chest X-rays, for MRANet")
     simulate.add_argument("--seed", type=_count, default=0)
     simulate.add_argument("--signal", choices=["linear", "focal"], default="linear")
     for command in (demo, simulate):
@@ -93,16 +98,20 @@ def _evaluate(options: argparse.Namespace) -> None:
     destination = options.out and options.out / "metrics.json"
     if destination and destination.exists():
         raise InputError(f"{destination} exists. Choose another --out.")
-    metrics = api.evaluate(options.file, options.resamples)
+    metrics = api.evaluate(options.file, options.resamples, options.chexbert)
     if destination:
         write_json(destination, metrics)
     print(json.dumps(metrics, indent=2) if options.json else format_metrics(metrics))
 
 
 def _simulate(options: argparse.Namespace) -> None:
-    from survbind.synthetic import generate_cohort
+    from survbind.synthetic import generate_chest_cohort, generate_cohort
 
-    print(generate_cohort(options.directory, options.patients, options.seed, options.signal).table)
+    arguments = options.directory, options.patients, options.seed
+    if options.chest:
+        print(generate_chest_cohort(*arguments).table)
+    else:
+        print(generate_cohort(*arguments, options.signal).table)
 
 
 def _show(result: Result) -> None:
@@ -117,6 +126,8 @@ def _show(result: Result) -> None:
         print(f"\n{format_metrics(result.metrics)}")
     if result.baselines:
         print(f"\n{format_baselines(result.baselines)}")
+    if result.predictions is not None and "notice" in result.predictions:
+        print("\nThe reports are generated for research. They are not for diagnosis.")
     print(f"\nResults: {result.directory}")
 
 

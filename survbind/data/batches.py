@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+from lightning import Trainer
 from torch import Tensor
 
 from survbind.data.bags import PackedBags
@@ -52,6 +53,16 @@ class Batches:
         self.seed = seed
         self.rank = rank
         self.world_size = world_size
+
+    @classmethod
+    def for_trainer(
+        cls, patients: Patients, size: int | None, trainer: Trainer | None
+    ) -> "Batches":
+        """This process's batches, shuffled alike in every process and anew in every epoch."""
+        if trainer is None:
+            return cls(patients, size)
+        seed, rank, world_size = torch.initial_seed(), trainer.global_rank, trainer.world_size
+        return cls(patients, size, lambda: [seed, trainer.current_epoch], rank, world_size)
 
     def __len__(self) -> int:
         return len(self._groups())

@@ -20,13 +20,13 @@ class Cohort:
 
     table: Table
     id_column: str
-    left_out: dict[str, str]
+    left_out: list[tuple[str, str]]
     listed_ids: frozenset[str]
 
     @classmethod
-    def read(cls, path: Path, id_column: str) -> Cohort:
+    def read(cls, path: Path, id_column: str, unique: bool = True) -> Cohort:
         table = read_table(path, id_column)
-        return cls(table, id_column, {}, frozenset(_unique_ids(table, id_column)))
+        return cls(table, id_column, [], frozenset(_ids(table, id_column, unique)))
 
     def __len__(self) -> int:
         return len(self.table)
@@ -36,7 +36,7 @@ class Cohort:
         return self.table.raw(self.id_column)
 
     def without(self, unwanted: np.ndarray, reason: str) -> Cohort:
-        left_out = self.left_out | dict.fromkeys(self.ids[unwanted], reason)
+        left_out = self.left_out + [(id_, reason) for id_ in self.ids[unwanted]]
         return replace(self, table=self.table.take(np.flatnonzero(~unwanted)), left_out=left_out)
 
     def side_path(self, name: str) -> Path:
@@ -45,7 +45,7 @@ class Cohort:
     def join(self, name: str) -> Table:
         """A side table with one row for each patient here: blank for those whom it lacks."""
         side = read_table(self.side_path(name), self.id_column)
-        ids = _unique_ids(side, self.id_column)
+        ids = _ids(side, self.id_column, unique=True)
         if (unknown := np.array([id_ not in self.listed_ids for id_ in ids])).any():
             self._refuse_respelled_ids(side, unknown)
             log.warning(
@@ -69,11 +69,11 @@ def _loose(id_: str) -> str:
     return label_key(id_).lstrip("0")
 
 
-def _unique_ids(table: Table, column: str) -> np.ndarray:
+def _ids(table: Table, column: str, unique: bool) -> np.ndarray:
     ids = table.raw(column)
     if (blank := ids == "").any():
         table.refuse(blank, column, "needs an id", "Fill it in, or remove the row.")
-    if (repeated := pd.Index(ids).duplicated()).any():
+    if unique and (repeated := pd.Index(ids).duplicated()).any():
         first = table.row_numbers[np.argmax(ids == ids[repeated][0])]
         remedy = "Give each patient one row. A cell may name several files, separated by ';'."
         table.refuse(repeated, column, f"is a duplicate of the id in row {first}", remedy)

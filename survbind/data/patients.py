@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import Literal, Self
 
 import numpy as np
 import torch
@@ -57,17 +57,24 @@ class Patients:
     def __len__(self) -> int:
         return len(self.rows)
 
-    def take(self, rows: np.ndarray) -> Patients:
+    def take(self, rows: np.ndarray) -> Self:
         inputs = {name: modality.take(rows) for name, modality in self.inputs.items()}
-        return Patients(self.rows[rows], self.time[rows], self.event[rows], inputs)
+        return replace(
+            self, rows=self.rows[rows], time=self.time[rows], event=self.event[rows], inputs=inputs
+        )
 
-    def renumbered(self) -> Patients:
+    def renumbered(self) -> Self:
         return replace(self, rows=np.arange(len(self)))
+
+    @property
+    def available(self) -> dict[str, np.ndarray]:
+        """Who has each modality."""
+        return {name: modality.present for name, modality in self.inputs.items()}
 
     @property
     def presence(self) -> np.ndarray:
         """Whether each patient (row) has each modality (column)."""
-        return np.stack([modality.present for modality in self.inputs.values()], axis=1)
+        return np.stack(list(self.available.values()), axis=1)
 
     @property
     def bags(self) -> dict[str, Bags]:

@@ -1,7 +1,9 @@
 """Text encoders from `transformers`: BERT and its kin, and the text tower of a CLIP model."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 
@@ -32,33 +34,50 @@ class TransformersText(TextEncoder):
         return _Loaded(folder, device, self.pooling)
 
 
+def load_tokenizer(folder: Path) -> Any:
+    with _loading(folder) as transformers:
+        tokenizer = transformers.AutoTokenizer.from_pretrained(
+            folder, trust_remote_code=False, padding_side="right"
+        )
+    if len(tokenizer) <= len(tokenizer.all_special_tokens):
+        raise InputError(f"{folder} has no vocabulary. Copy the tokenizer's files into it too.")
+    return tokenizer
+
+
+def load_network(folder: Path) -> Any:
+    """The model without any head, in float32. A missing weight is an error."""
+    with _loading(folder) as transformers:
+        network, report = transformers.AutoModel.from_pretrained(
+            folder, dtype=torch.float32, trust_remote_code=False, output_loading_info=True
+        )
+    if missing := sorted(k for k in report["missing_keys"] if not k.startswith("pooler.")):
+        raise InputError(
+            f"{folder} lacks {len(missing)} of the model's weights, such as {missing[0]}. "
+            "Download the model again."
+        )
+    return network.eval()
+
+
+@contextmanager
+def _loading(folder: Path) -> Iterator[Any]:
+    import transformers
+
+    # Its load report lists unused heads; what matters, a missing weight, is checked here.
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    try:
+        yield transformers
+    except (OSError, ValueError, RuntimeError) as error:
+        raise InputError(f"{folder} is not a whole transformers model: {error}") from error
+
+
 class _Loaded(TextModel):
     def __init__(self, folder: Path, device: torch.device, pooling: str) -> None:
-        import transformers
-
-        # Its load report lists unused heads; what matters, a missing weight, is checked below.
-        transformers.logging.set_verbosity_error()
-        transformers.logging.disable_progress_bar()
-        try:
-            self.tokenizer = transformers.AutoTokenizer.from_pretrained(
-                folder, trust_remote_code=False, padding_side="right"
-            )
-            network, report = transformers.AutoModel.from_pretrained(
-                folder, dtype=torch.float32, trust_remote_code=False, output_loading_info=True
-            )
-        except (OSError, ValueError, RuntimeError) as error:
-            raise InputError(f"{folder} is not a whole transformers model: {error}") from error
-        if missing := sorted(k for k in report["missing_keys"] if not k.startswith("pooler.")):
-            raise InputError(
-                f"{folder} lacks {len(missing)} of the model's weights, such as {missing[0]}. "
-                "Download the model again."
-            )
-        if len(self.tokenizer) <= len(self.tokenizer.all_special_tokens):
-            raise InputError(f"{folder} has no vocabulary. Copy the tokenizer's files into it too.")
+        self.tokenizer, network = load_tokenizer(folder), load_network(folder)
         self.tokenizer.pad_token = self.tokenizer.pad_token or self.tokenizer.eos_token
         if network.config.is_encoder_decoder:
             network = network.get_encoder()
-        self.network = network.to(device).eval()
+        self.network = network.to(device)
         self.device = device
         self.pooling = pooling
         positions = getattr(network.config.get_text_config(), "max_position_embeddings", 512)

@@ -158,8 +158,8 @@ def _to_float(cell: str) -> float:
         return np.nan
 
 
-def read_table(path: Path, key: str) -> Table:
-    """Read the table whose header is the first row that names the column `key`."""
+def read_table(path: Path, key: str, *alternatives: str) -> Table:
+    """Read the table whose header is the first row that names `key`, or one of the others."""
     if not path.is_file():
         raise InputError(f"The table {path} does not exist. Check the path.")
     read = _READERS.get(path.suffix.lower(), _delimited)
@@ -167,7 +167,7 @@ def read_table(path: Path, key: str) -> Table:
     for rows in read(path):
         numbered = enumerate(rows, start=1)
         for _, row in islice(numbered, _HEADER_SEARCH_ROWS):
-            if column_key(key) in map(column_key, row):
+            if not set(map(column_key, [key, *alternatives])).isdisjoint(map(column_key, row)):
                 return _collect(path, [name.strip() for name in row], numbered)
             if not seen or (len(seen) == 1 and len(row) > 1):
                 seen = row

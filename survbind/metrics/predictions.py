@@ -1,14 +1,13 @@
 """The predictions table, from survbind or any other tool."""
 
 import re
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from survbind.errors import InputError
 from survbind.io.outcomes import read_outcomes
-from survbind.io.tables import Table, column_key, read_table, unescape
+from survbind.io.tables import Table, column_key, unescape
 
 _SURVIVAL = re.compile(r"survival_(\d+(?:\.\d+)?)")
 
@@ -24,12 +23,13 @@ def survival_columns(names: pd.Index | list[str]) -> dict[float, str]:
     return {horizon: found[horizon] for horizon in sorted(found) if horizon > 0}
 
 
-def read_predictions(path: Path) -> pd.DataFrame:
+def survival_predictions(table: Table) -> pd.DataFrame:
     """The rows that have an outcome, checked. Only `time`, `event` and `risk` are required."""
-    table = read_table(path, "risk")
     time, event = read_outcomes(table, "time", "event")
     if np.isnan(time).all():
-        raise InputError(f"{path} has no outcomes to score against. Fill in 'time' and 'event'.")
+        raise InputError(
+            f"{table.path} has no outcomes to score against. Fill in 'time' and 'event'."
+        )
     known = ~np.isnan(time)
     table = table.take(np.flatnonzero(known))
     frame = pd.DataFrame({"time": time[known], "event": event[known], "risk": _full(table, "risk")})

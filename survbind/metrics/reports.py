@@ -1,8 +1,9 @@
 """All the metrics of generated reports, and the constant report that they must beat."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from itertools import chain, repeat
 
 import numpy as np
 
@@ -63,11 +64,13 @@ def score_reports(
     labeller: Labeller | None = None,
     resamples: int = RESAMPLES,
     meteor: bool = True,
+    controls: Mapping[str, Sequence[str]] | None = None,
 ) -> Metrics:
     """Each metric's value and 95% interval over patients, or the reason that it is undefined.
 
     A row with no reference is left out, and one with no generated text scores nothing. The
     default labeller is the rules. `meteor=False` saves the seconds that Java takes to start.
+    Each of the `controls` is scored too, as `<metric>_<control>`.
     """
     if len(generated) != len(references):
         raise InputError(
@@ -81,26 +84,39 @@ def score_reports(
         efficacy = (f"{labeller.name}_{name}" for name in _EFFICACY)
         names = (*_BLEU, "meteor", "rouge_l", "cider", *efficacy, "distinct_reports")
         return {name: undefined("no study has a reference report") for name in names}
-    generated, references = (
-        [row if isinstance(row, str) else "" for row, keep in zip(rows, kept, strict=True) if keep]
-        for rows in (generated, references)
-    )
     sums = partial(resampled_sums, patients=owners, resamples=resamples)
-    ours, theirs = (list(map(text.tokenize, rows)) for rows in (generated, references))
+    references, *candidates = (
+        [row if isinstance(row, str) else "" for row, keep in zip(rows, kept, strict=True) if keep]
+        for rows in (references, generated, *(controls or {}).values())
+    )
+    theirs, *tokenized = (list(map(text.tokenize, rows)) for rows in (references, *candidates))
+    meteors = (
+        _meteors(tokenized, theirs, sums) if meteor else repeat(undefined("it was switched off"))
+    )
+    true = labeller(references)
 
+    metrics: Metrics = {}
+    suffixes = ["", *(f"_{control}" for control in controls or {})]
+    for suffix, reports, ours, own_meteor in zip(
+        suffixes, candidates, tokenized, meteors, strict=False
+    ):
+        own = _overlap(ours, theirs, sums) | {"meteor": own_meteor}
+        own |= {
+            f"{labeller.name}_{n}": m for n, m in _efficacy(labeller(reports), true, sums).items()
+        }
+        metrics |= {name + suffix: metric for name, metric in own.items()}
+    # A resample repeats reports by its nature, so this share has no interval.
+    distinct = len(set(map(tuple, tokenized[0]))) / len(theirs)
+    return metrics | {"distinct_reports": interval(np.array([distinct]))}
+
+
+def _overlap(ours: list[text.Tokens], theirs: list[text.Tokens], sums: _Sums) -> Metrics:
     bleu = text.bleu(sums(np.array(list(map(text.bleu_statistics, ours, theirs)))))
     metrics = dict(zip(_BLEU, map(interval, bleu.T), strict=True))
-    metrics["meteor"] = _meteor(ours, theirs, sums) if meteor else undefined("it was switched off")
     metrics["rouge_l"] = _mean(np.array(list(map(text.rouge_l, ours, theirs))), sums)
     if len(set(map(tuple, theirs))) > 1:
-        metrics["cider"] = _mean(text.cider(ours, theirs), sums)
-    else:
-        metrics["cider"] = undefined("its weights need at least two different references")
-    for name, metric in _efficacy(labeller(generated), labeller(references), sums).items():
-        metrics[f"{labeller.name}_{name}"] = metric
-    # A resample repeats reports by its nature, so this share has no interval.
-    metrics["distinct_reports"] = interval(np.array([len(set(map(tuple, ours))) / len(ours)]))
-    return metrics
+        return metrics | {"cider": _mean(text.cider(ours, theirs), sums)}
+    return metrics | {"cider": undefined("its weights need at least two different references")}
 
 
 def _is_written(report: object) -> bool:
@@ -113,11 +129,15 @@ def _mean(scores: np.ndarray, sums: _Sums) -> Metric:
     return interval(total / count)
 
 
-def _meteor(ours: Sequence[text.Tokens], theirs: Sequence[text.Tokens], sums: _Sums) -> Metric:
+def _meteors(
+    candidates: list[list[text.Tokens]], theirs: list[text.Tokens], sums: _Sums
+) -> list[Metric]:
+    """All in one call, since Java takes longer to start than to score."""
     try:
-        return interval(corpus_meteor(sums(meteor_statistics(ours, theirs))))
+        counts = meteor_statistics(list(chain(*candidates)), theirs * len(candidates))
     except Undefined as reason:
-        return undefined(str(reason))
+        return [undefined(str(reason))] * len(candidates)
+    return [interval(corpus_meteor(sums(own))) for own in np.split(counts, len(candidates))]
 
 
 def _efficacy(found: np.ndarray, true: np.ndarray, sums: _Sums) -> Metrics:

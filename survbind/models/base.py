@@ -3,28 +3,32 @@
 import copy
 import logging
 import math
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from typing import Any
 
 import numpy as np
 import torch
-from lightning import LightningModule
+from threadpoolctl import threadpool_limits
 from torch import Tensor
 
+from survbind.data.base import TableDataModule
 from survbind.data.batches import Batch
+from survbind.data.datamodule import CohortDataModule
 from survbind.data.patients import Patients
-from survbind.data.splits import assign_folds
+from survbind.data.splits import Split, assign_folds
 from survbind.errors import InputError
 from survbind.models.fitted import FEWEST_PATIENTS
-from survbind.models.layout import Layout, layout_of
+from survbind.models.layout import layout_of
 from survbind.models.prediction import Prediction
+from survbind.models.trainable import Session, TrainableModel
 
 log = logging.getLogger(__name__)
 
 INNER_FOLDS = 5
+_EPOCHS = 30
 
 
-class SurvivalModule(LightningModule, ABC):
+class SurvivalModule(TrainableModel):
     """An ensemble of members, each of which holds out a fifth of the training patients.
 
     The held-out patients choose the epoch, so training never needs anyone outside its fold.
@@ -36,8 +40,6 @@ class SurvivalModule(LightningModule, ABC):
         weight_decay: Of AdamW.
     """
 
-    private_parts: tuple[str, ...] = ()
-
     def __init__(
         self, members: int, patience: int | None, learning_rate: float, weight_decay: float
     ) -> None:
@@ -48,7 +50,6 @@ class SurvivalModule(LightningModule, ABC):
         self.patience = patience
         self.learning_rate = learning_rate
         self.weight_decay = weight_decay
-        self.layout: Layout = {}
         self.inner_seed = 0
         self.best: dict[str, Any] = {"loss": math.inf, "epoch": 0, "state": None}
         self._losses: list[dict[str, Tensor]] = []
@@ -82,8 +83,19 @@ class SurvivalModule(LightningModule, ABC):
     def predict(self, patients: Patients, members: np.ndarray | None = None) -> Prediction:
         """Predict with all members, or with those marked in `members[patient, member]`."""
 
+    def check(self, data: TableDataModule, split: Split) -> None:
+        if not isinstance(data, CohortDataModule):
+            raise InputError(f"{type(self).__name__} needs survbind.data.CohortDataModule as data.")
+        require_trainable(data.patients.take(split.train))
+
+    def train_on(self, data: TableDataModule, session: Session) -> None:
+        trainer = session.trainer(_EPOCHS)
+        # NumPy's idle BLAS threads spin, and would take the cores from PyTorch's.
+        with threadpool_limits(1, "blas"):
+            trainer.fit(self, datamodule=data, ckpt_path=session.resume_from, weights_only=True)
+        trainer.save_checkpoint(session.checkpoint, weights_only=False)
+
     def summary(self) -> dict[str, float]:
-        """Facts about the fit, for the run's record."""
         return {"epoch": self.best["epoch"] + 1}
 
     def held_out(self, training: Patients) -> np.ndarray:
@@ -92,12 +104,7 @@ class SurvivalModule(LightningModule, ABC):
         return folds[:, None] == np.arange(self.members) % INNER_FOLDS
 
     def description(self) -> dict[str, Any]:
-        """Beside the settings and the state dict, all that `restore` needs. It is plain JSON."""
         return {"layout": self.layout, "inner_seed": self.inner_seed}
-
-    def shareable_state(self) -> dict[str, Tensor]:
-        """The state dict without the parts that hold patients' vectors."""
-        return {k: v for k, v in self.state_dict().items() if not k.startswith(self.private_parts)}
 
     def restore(self, description: dict[str, Any], state: dict[str, Tensor]) -> None:
         self.layout, self.inner_seed = description["layout"], description["inner_seed"]

@@ -6,16 +6,18 @@ from pathlib import Path
 
 import numpy as np
 
-from survbind.data import CohortDataModule
+from survbind.data import ChestXrayDataModule
+from survbind.data.base import TableDataModule
 from survbind.errors import InputError
 from survbind.io.tables import read_table
+from survbind.models import SurvivalModule
 from survbind.study import notices
 from survbind.study.config import Config, take_option
 from survbind.study.directory import RunDirectory
 from survbind.study.forecasts import Forecasts, table_of
 from survbind.study.layers import Tree, nested, read_layer
 from survbind.study.result import Result, write_result
-from survbind.study.trained import MANIFEST, Trained
+from survbind.study.trained import Trained, model_folder_of
 
 log = logging.getLogger(__name__)
 
@@ -40,9 +42,11 @@ def apply(command: str, arguments: Sequence[str], layers: Sequence[Tree] = ()) -
     data.fold = data.group = None
     if command == "predict" or len(trained.folds) > 1 or not _has_column(data, data.split):
         data.split = None
-    if command == "predict":
-        data.score_with = []
-    data.load(need_outcomes=command != "predict", device=device)
+    if isinstance(data, ChestXrayDataModule) and not same_table and not _names_boxes(arguments):
+        data.boxes = (
+            data.boxes if data.boxes and (data.table.parent / data.boxes).exists() else None
+        )
+    data.load(labelled=command != "predict", device=device)
     notices.announce_cohort(data)
     notices.warn_of_extrapolation(data.horizons, trained.follow_up)
     for fold in trained.folds:
@@ -50,7 +54,7 @@ def apply(command: str, arguments: Sequence[str], layers: Sequence[Tree] = ()) -
 
     forecasts = Forecasts.join(_forecasts(command, trained, data, same_table))
     directory.start(command)
-    result = write_result(directory, command, data, forecasts, {})
+    result = write_result(directory, command, data, forecasts, {}, trained.folds[0].model)
     notices.warn_of_informative_missingness(result.baselines)
     return result
 
@@ -73,9 +77,7 @@ def _open(
         return trained, config, home
 
     run = Path(runs[-1]).expanduser()
-    folder = run if (run / MANIFEST).is_file() else run / "model"
-    if not (folder / MANIFEST).is_file():
-        raise InputError(f"{run} holds no model. Give the directory of a finished fit or crossval.")
+    folder = model_folder_of(run)
     trained = Trained.load(folder)
     paths = []
     if (run / "config.yaml").is_file():
@@ -88,14 +90,16 @@ def _open(
 
 
 def _forecasts(
-    command: str, trained: Trained, data: CohortDataModule, same_table: bool
+    command: str, trained: Trained, data: TableDataModule, same_table: bool
 ) -> list[Forecasts]:
     rows = np.arange(len(data.patients))
     if command == "predict":
         return [Forecasts.of(trained.folds, data, rows, "")]
 
     saw = trained.saw(data.cohort.ids)
-    marked = data.holdout().test if command == "test" else data.holdout().validation
+    marked = np.empty(0, dtype=int)
+    if data.split or (same_table and len(trained.folds) == 1):
+        marked = data.holdout().test if command == "test" else data.holdout().validation
     if len(marked):
         rows = marked
     elif same_table and command == "validate":
@@ -109,7 +113,7 @@ def _forecasts(
     elif data.split:
         raise InputError(f"{data.table}: column '{data.split}' marks no patient for `{command}`.")
 
-    if overlap := saw[rows].any(axis=1).sum():
+    if (overlap := saw[rows].any(axis=1).sum()) and not (same_table and command == "validate"):
         log.warning(
             "%d of these %d ids were in training. If they are the same patients, the scores are "
             "optimistic: remove them from the table.",
@@ -118,11 +122,13 @@ def _forecasts(
     return [Forecasts.of(trained.folds, data, rows, "test" if command == "test" else "validation")]
 
 
-def _inner_validation(trained: Trained, data: CohortDataModule, saw: np.ndarray) -> list[Forecasts]:
+def _inner_validation(trained: Trained, data: TableDataModule, saw: np.ndarray) -> list[Forecasts]:
     """Each training patient, by the members that held them out."""
     log.info("Scoring the inner split. It chose the epoch, so use it to compare settings only.")
     parts = []
     for fold, seen in zip(trained.folds, saw.T, strict=True):
+        if not isinstance(fold.model, SurvivalModule):
+            raise InputError("This run has no one validation split. Use `survbind test`.")
         if seen.sum() != len(fold.trained_on):
             raise InputError("The inner split needs every training patient. Remove --data.use.")
         training = data.in_order_of_ids(np.flatnonzero(seen))
@@ -134,11 +140,16 @@ def _inner_validation(trained: Trained, data: CohortDataModule, saw: np.ndarray)
     return parts
 
 
-def _has_column(data: CohortDataModule, column: str | None) -> bool:
-    return column is not None and column in read_table(data.table, data.id)
+def _names_boxes(arguments: Sequence[str]) -> bool:
+    """Another hospital need not have the training table's box file, unless the user names one."""
+    return bool(take_option(arguments, "--data.boxes", "--data.init_args.boxes")[0])
 
 
-def _require_same_unit(trained: Trained, data: CohortDataModule) -> None:
+def _has_column(data: TableDataModule, column: str | None) -> bool:
+    return column is not None and data.table.is_file() and column in read_table(data.table, data.id)
+
+
+def _require_same_unit(trained: Trained, data: TableDataModule) -> None:
     settings = trained.settings["data"]["init_args"]
     if data.time_unit != settings["time_unit"]:
         raise InputError(

@@ -17,9 +17,9 @@ from lightning import Trainer
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch.cli import LightningArgumentParser
 
-from survbind.data import CohortDataModule
+from survbind.data.base import TableDataModule
 from survbind.errors import InputError
-from survbind.models import SurvivalModule
+from survbind.models.trainable import TrainableModel
 from survbind.study.layers import Tree, interpolate, merge, nested, read_layer
 from survbind.study.tracking import WandbOptions
 
@@ -33,7 +33,6 @@ _PARSER_NOISE = re.compile(
 )
 _TRAINER_DEFAULTS = {
     "devices": 1,
-    "max_epochs": 30,
     "enable_checkpointing": False,
     "enable_model_summary": False,
     "log_every_n_steps": 1,
@@ -82,19 +81,20 @@ class Config:
     def tree(self) -> Tree:
         return yaml.safe_load(self.parser.dump(self.values, skip_none=False, skip_validation=True))
 
-    def data(self) -> CohortDataModule:
+    def data(self) -> TableDataModule:
         return self._instantiate("data")
 
-    def model(self) -> SurvivalModule:
+    def model(self) -> TrainableModel:
         return self._instantiate("model")
 
     def wandb(self) -> WandbOptions:
         return self._instantiate("wandb")
 
-    def trainer(self, callbacks: Sequence[Any] = (), **settings: Any) -> Trainer:
+    def trainer(self, epochs: int = 1, callbacks: Sequence[Any] = (), **settings: Any) -> Trainer:
         """A trainer with the configured arguments, and `settings` for those that are null."""
         arguments = vars(self._instantiate("trainer"))
         settings |= {
+            "max_epochs": epochs,
             "precision": _best_precision(arguments["accelerator"]),
             "enable_progress_bar": sys.stdout.isatty(),
         }
@@ -181,8 +181,8 @@ def _parser(command: str) -> LightningArgumentParser:
     add(
         "--seed_everything", type=int, default=0, help="Seeds the weights, batches and inner split."
     )
-    parser.add_lightning_class_args(CohortDataModule, "data", subclass_mode=True)
-    parser.add_lightning_class_args(SurvivalModule, "model", subclass_mode=True)
+    parser.add_lightning_class_args(TableDataModule, "data", subclass_mode=True)
+    parser.add_lightning_class_args(TrainableModel, "model", subclass_mode=True)
     parser.add_lightning_class_args(Trainer, "trainer")
     parser.add_class_arguments(WandbOptions, "wandb")
     parser.set_defaults({f"trainer.{name}": value for name, value in _TRAINER_DEFAULTS.items()})

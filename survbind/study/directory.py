@@ -20,6 +20,7 @@ _OUTPUTS = (
     "metrics.json",
     "model",
     "predictions.csv",
+    "regions.csv",
 )
 
 

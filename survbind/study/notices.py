@@ -2,21 +2,28 @@
 
 import logging
 from collections.abc import Sequence
+from typing import Any
 
-from survbind.data import CohortDataModule
+from survbind.data.base import TableDataModule
 from survbind.metrics.scoring import Metrics
 from survbind.study.result import describe_cohort
 
 log = logging.getLogger(__name__)
 
 
-def announce_cohort(data: CohortDataModule) -> None:
+def announce_cohort(data: TableDataModule) -> None:
     cohort = describe_cohort(data)
     events = f", {cohort['events']} events" if cohort["events"] else ""
     modalities = ", ".join(f"{name} {count}" for name, count in cohort["modalities"].items())
     log.info("%d patients%s. Modalities: %s.", cohort["patients"], events, modalities)
     for reason, count in cohort["left_out"].items():
         log.warning("Left out, with %s: %d. They are listed in left_out.csv.", reason, count)
+
+
+def announce_fit(summary: dict[str, Any], fold: str | None) -> None:
+    shown = {name: f"{v:.3g}" if isinstance(v, float) else v for name, v in summary.items()}
+    facts = "; ".join(f"{name.replace('_', ' ')} {value}" for name, value in shown.items())
+    log.info("Trained%s: %s.", f" fold {fold}" if fold else "", facts)
 
 
 def warn_of_extrapolation(horizons: Sequence[float], follow_up: float) -> None:

@@ -8,10 +8,14 @@ from typing import Any
 
 import pandas as pd
 
-from survbind.data import CohortDataModule
+from survbind.data.base import TableDataModule
+from survbind.encoders.chexbert import Chexbert
 from survbind.io.atomic import write_json
 from survbind.io.tables import write_table
+from survbind.metrics.chest import score_generated, score_regions
 from survbind.metrics.scoring import Metrics, score_beside, scored_rows, undefined
+from survbind.models import MRANet
+from survbind.models.trainable import TrainableModel
 from survbind.study.directory import RunDirectory
 from survbind.study.forecasts import Forecasts
 
@@ -37,18 +41,17 @@ class Result:
 def write_result(
     directory: RunDirectory,
     command: str,
-    data: CohortDataModule,
+    data: TableDataModule,
     forecasts: Forecasts | None,
     facts: dict[str, Any],
+    model: TrainableModel,
 ) -> Result:
     """Score the forecasts, unless the command is `predict`, and finish the run."""
     path = directory.path
     result = Result(path, record={"command": command, "cohort": describe_cohort(data), **facts})
     result.record["versions"] = {name: version(name) for name in ("survbind", "torch", "lightning")}
     if left_out := data.cohort.left_out:
-        write_table(
-            path / "left_out.csv", pd.DataFrame(left_out.items(), columns=["patient_id", "reason"])
-        )
+        write_table(path / "left_out.csv", pd.DataFrame(left_out, columns=["patient_id", "reason"]))
 
     if forecasts is None:
         reason = "there is no test split: set --data.split, or run survbind crossval"
@@ -56,25 +59,36 @@ def write_result(
     else:
         result.predictions = forecasts.model
         write_table(path / "predictions.csv", forecasts.model)
-    if forecasts is not None and command != "predict":
-        result.metrics, result.baselines = score_beside(forecasts.model, forecasts.baselines)
-        scored = scored_rows(forecasts.model)
-        result.record["scored"] = {"patients": len(scored), "events": int(scored["event"].sum())}
-        if forecasts.baselines:
-            write_json(path / "baselines.json", result.baselines)
-            stacked = pd.concat(forecasts.baselines, names=["model", None]).reset_index("model")
-            write_table(path / "baselines.csv", stacked)
+        if forecasts.regions is not None:
+            write_table(path / "regions.csv", forecasts.regions)
+        if command != "predict":
+            _score(result, forecasts, model)
     if result.metrics:
         write_json(path / "metrics.json", result.metrics)
     directory.finish(result.record)
     return result
 
 
-def describe_cohort(data: CohortDataModule) -> dict[str, Any]:
+def _score(result: Result, forecasts: Forecasts, model: TrainableModel) -> None:
+    if "risk" in forecasts.model:
+        result.metrics, result.baselines = score_beside(forecasts.model, forecasts.baselines)
+        scored = scored_rows(forecasts.model)
+        result.record["scored"] = {"patients": len(scored), "events": int(scored["event"].sum())}
+    if result.baselines:
+        write_json(result.directory / "baselines.json", result.baselines)
+        stacked = pd.concat(forecasts.baselines, names=["model", None]).reset_index("model")
+        write_table(result.directory / "baselines.csv", stacked)
+    if isinstance(model, MRANet):
+        labeller = Chexbert(model.chexbert) if model.chexbert else None
+        result.metrics |= score_generated(forecasts.model, labeller)
+        result.metrics |= score_regions(forecasts.regions)
+
+
+def describe_cohort(data: TableDataModule) -> dict[str, Any]:
     return {
-        "patients": len(data.patients),
+        "patients": len(set(data.cohort.ids)),
         "events": int(data.patients.event.sum()),
         "time_unit": data.time_unit,
-        "modalities": {name: int(m.present.sum()) for name, m in data.patients.inputs.items()},
-        "left_out": dict(Counter(data.cohort.left_out.values())),
+        "modalities": {name: int(has.sum()) for name, has in data.patients.available.items()},
+        "left_out": dict(Counter(reason for _, reason in data.cohort.left_out)),
     }

@@ -2,6 +2,7 @@
 
 from survbind.metrics.scoring import Metric, Metrics
 
+_CONTROLS = ("constant", "shuffled")
 _BASELINES = {
     "cox_clinical": "Cox, clinical columns",
     "ridge_cox": "ridge Cox, all modalities",
@@ -10,14 +11,22 @@ _BASELINES = {
 
 
 def format_metrics(metrics: Metrics) -> str:
-    rows = [["metric", "value (95% interval)", ""]]
+    """Report metrics stand beside their controls. Each region's IoU is left to metrics.json."""
+    plain, controlled = (
+        [["metric", "value (95% interval)", ""]],
+        [["report metric", "model", *_CONTROLS]],
+    )
     for name, metric in metrics.items():
-        notes = [f"up to {metric['horizon']:g}"] if "horizon" in metric else []
-        notes += [metric["reason"]] if "reason" in metric else []
-        rows.append(
-            [name, _format(metric, ".2g" if name.endswith("_p") else ".3f"), "; ".join(notes)]
-        )
-    return _align(rows)
+        value = _format(metric, ".2g" if name.endswith("_p") else ".3f")
+        if f"{name}_constant" in metrics:
+            controlled.append(
+                [name, value, *(_format(metrics[f"{name}_{c}"], ".3f") for c in _CONTROLS)]
+            )
+        elif not (name.startswith("iou_") or name.endswith(_CONTROLS)):
+            notes = [f"up to {metric['horizon']:g}"] if "horizon" in metric else []
+            notes += [metric["reason"]] if "reason" in metric else []
+            plain.append([name, value, "; ".join(notes)])
+    return "\n\n".join(_align(rows) for rows in (plain, controlled) if len(rows) > 1)
 
 
 def format_baselines(baselines: dict[str, Metrics]) -> str:

@@ -98,7 +98,7 @@ def log_results(
             for part, suffix in (("value", ""), ("low", "_low"), ("high", "_high")):
                 if metric[part] is not None:
                     values[f"{prefix}/{name}{suffix}"] = metric[part]
-    if curves := _kaplan_meier(scored_rows(predictions)):
+    if "risk_group" in predictions and (curves := _kaplan_meier(scored_rows(predictions))):
         times, survival = zip(*curves.values(), strict=True)
         values["test/kaplan_meier"] = wandb.plot.line_series(
             list(times), list(survival), list(curves), "Kaplan-Meier by predicted risk", "time"

@@ -21,8 +21,8 @@ from torch import Tensor, nn
 from survbind.data.modalities import Schema
 from survbind.errors import InputError
 from survbind.io.atomic import atomic_path, write_json
-from survbind.models import SurvivalModule
 from survbind.models.baselines.cox import CoxBaseline, plain_baselines
+from survbind.models.trainable import TrainableModel
 from survbind.study.config import Config
 from survbind.study.layers import Tree
 
@@ -33,7 +33,7 @@ MANIFEST = "model.json"
 @dataclass
 class TrainedFold:
     name: str
-    model: SurvivalModule
+    model: TrainableModel
     trained_on: list[str]
     baselines: dict[str, CoxBaseline] = field(default_factory=dict)
 
@@ -104,7 +104,7 @@ class Trained:
                 manifest, [load_file(folder / f"weights-{p}.safetensors") for p in positions]
             )
             for position, fold in enumerate(trained.folds):
-                fold.baselines = plain_baselines(fold.model.layout)
+                fold.baselines = plain_baselines(fold.model.layout) if fold.model.layout else {}
                 state = load_file(folder / f"baselines-{position}.safetensors")
                 nn.ModuleDict(fold.baselines).load_state_dict(state)
         except (OSError, ValueError, KeyError, RuntimeError, SafetensorError) as error:
@@ -145,6 +145,14 @@ class ManifestInCheckpoints(Callback):
         self, trainer: Trainer, module: LightningModule, checkpoint: dict[str, Any]
     ) -> None:
         checkpoint["survbind_manifest"] = self.trained.manifest([self.fold])
+
+
+def model_folder_of(run: Path) -> Path:
+    """The `model/` folder of a run directory, or that folder itself."""
+    folder = run if (run / MANIFEST).is_file() else run / "model"
+    if not (folder / MANIFEST).is_file():
+        raise InputError(f"{run} holds no model. Give the directory of a finished fit or crossval.")
+    return folder
 
 
 def _supported(manifest: dict[str, Any], source: Path) -> dict[str, Any]:

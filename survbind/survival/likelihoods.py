@@ -47,6 +47,18 @@ def disambiguation_loss(
     return -(weight * die_in).sum(-1)
 
 
+def cox_loss(log_ratio: Tensor, time: Tensor, event: Tensor) -> Tensor:
+    """The negative log partial likelihood over the number of events, with Breslow's ties.
+
+    With no events it is a zero that is still part of the graph.
+    """
+    time, order = time.sort(descending=True)
+    log_ratio, event = log_ratio.float()[order], event[order]
+    last_at_risk = torch.searchsorted(-time, -time, right=True) - 1
+    each = log_ratio.logcumsumexp(0)[last_at_risk] - log_ratio
+    return (each * event).sum() / event.sum().clamp(min=1)
+
+
 def log_chances_from_logits(logits: Tensor) -> tuple[Tensor, Tensor]:
     """`log h` and `log(1 - h)`, where `h = sigmoid(logit)` is an interval's hazard."""
     return logsigmoid(logits.float()), logsigmoid(-logits.float())

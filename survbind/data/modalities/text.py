@@ -61,12 +61,12 @@ class Text(Modality):
         return [self.column]
 
     def check(self, table: Table, schema: Schema) -> np.ndarray:
-        return np.array([bool(documents) for documents in self._documents(table)])
+        return np.array([bool(documents) for documents in read_documents(table, self.column)])
 
     def load(self, table: Table, schema: Schema, context: Context) -> Input:
-        documents = self._documents(table)
+        documents = read_documents(table, self.column)
         sections = {text: split_sections(text, self.keywords) for own in documents for text in own}
-        vectors = self._vectors(sections, schema, context) if sections else {}
+        vectors = self.vectors(sections, schema, context) if sections else {}
         schema.setdefault("width", next((bag.shape[1] for bag in vectors.values()), 1))
         bags = [
             np.concatenate([vectors[text] for text in own]) if own else None for own in documents
@@ -74,21 +74,10 @@ class Text(Modality):
         words = count_terms(["\n".join(own) for own in documents])
         return Input(Bags.gather(bags, schema["width"]), words, self.side, self.hub)
 
-    def _documents(self, table: Table) -> list[list[str]]:
-        cells = table.text(self.column, MISSING_VALUE)
-        names_files = np.array([_names_files(cell, table.path.parent) for cell in cells])
-        documents = []
-        for row, files in enumerate(listed_files(table, self.column, names_files)):
-            try:
-                texts = [_read_report(file) for file in files] if files else [cells[row]]
-            except InputError as error:
-                raise InputError(f"{table.place(row, self.column)}: {error}") from error
-            documents.append([text for text in texts if text.strip()])
-        return documents
-
-    def _vectors(
+    def vectors(
         self, sections: dict[str, list[str]], schema: Schema, context: Context
     ) -> dict[str, np.ndarray]:
+        """Each text's bag, given its sections: from the store, or else encoded into it."""
         key = self.encoder.key()
         if schema.setdefault("encoder", key) != key:
             raise InputError(
@@ -116,6 +105,20 @@ class Text(Modality):
                     vectors[text] = bag
                 progress.update(len(texts))
         return vectors
+
+
+def read_documents(table: Table, column: str) -> list[list[str]]:
+    """Each row's texts: those of the files that its cell names, or else the cell itself."""
+    cells = table.text(column, MISSING_VALUE)
+    names_files = np.array([_names_files(cell, table.path.parent) for cell in cells])
+    documents = []
+    for row, files in enumerate(listed_files(table, column, names_files)):
+        try:
+            texts = [_read_report(file) for file in files] if files else [cells[row]]
+        except InputError as error:
+            raise InputError(f"{table.place(row, column)}: {error}") from error
+        documents.append([text for text in texts if text.strip()])
+    return documents
 
 
 def count_terms(texts: list[str]) -> csr_array:

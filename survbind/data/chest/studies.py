@@ -1,0 +1,67 @@
+"""What MRANet sees of a set of chest X-ray studies."""
+
+from __future__ import annotations
+
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from survbind.data.patients import Patients
+from survbind.encoders import FeatureStore
+from survbind.io.radiographs import read_radiograph
+
+
+@dataclass(frozen=True, kw_only=True)
+class Studies(Patients):
+    """A row for each study. `time` is NaN except in a patient's index study.
+
+    Args:
+        patient: A number for each patient.
+        images: A path, or None.
+        boxes: The user's boxes, `[study, region, 4]`.
+        sections: The report, `[study, section]`, with "" for a section that it omits.
+    """
+
+    patient: np.ndarray
+    images: np.ndarray
+    boxes: np.ndarray
+    sections: np.ndarray
+    store: FeatureStore = field(repr=False)
+
+    def take(self, rows: np.ndarray) -> Studies:
+        own = {
+            name: getattr(self, name)[rows] for name in ("patient", "images", "boxes", "sections")
+        }
+        return replace(super().take(rows), **own)
+
+    def where(self, chosen: np.ndarray) -> Studies:
+        return self.take(np.flatnonzero(chosen))
+
+    @property
+    def has_image(self) -> np.ndarray:
+        return np.array([image is not None for image in self.images], dtype=bool)
+
+    @property
+    def has_boxes(self) -> np.ndarray:
+        return np.isfinite(self.boxes).any(axis=(1, 2))
+
+    @property
+    def has_report(self) -> np.ndarray:
+        return (self.sections != "").any(axis=1) & self.has_image
+
+    @property
+    def has_outcome(self) -> np.ndarray:
+        return ~np.isnan(self.time)
+
+    @property
+    def available(self) -> dict[str, np.ndarray]:
+        return {"image": self.has_image, **super().available}
+
+
+def read_images(paths: list[Path] | np.ndarray, size: int) -> torch.Tensor:
+    """8-bit `[image, size, size]`. Decoders release the interpreter, so threads overlap."""
+    with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+        return torch.from_numpy(np.stack(list(pool.map(lambda p: read_radiograph(p, size), paths))))

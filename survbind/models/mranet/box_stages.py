@@ -1,0 +1,65 @@
+"""Training the detector and the completer."""
+
+from dataclasses import asdict
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from survbind.data.chest.studies import read_images
+from survbind.models.mranet.settings import Schedule
+from survbind.models.mranet.stage import MeanLossStage
+
+_CACHE_BYTES = 2**31
+_COMPLETER = Schedule(epochs=4, batch_size=64, learning_rate=1e-3)
+_COMPLETER_EXAMPLES = 6400  # an epoch, however few images there are: each is masked anew
+
+
+class _BoxStage(MeanLossStage):
+    def lacks(self) -> str | None:
+        return None if len(self._boxed) else "boxes"
+
+    @property
+    def _boxed(self) -> np.ndarray:
+        return np.flatnonzero(self.studies.has_boxes & self.workshop.trains)
+
+    def _boxes(self, examples: np.ndarray) -> Tensor:
+        return torch.from_numpy(self.studies.boxes[examples]).to(self.network.device)
+
+
+class DetectorStage(_BoxStage):
+    name = "detector"
+
+    def begin(self) -> None:
+        settings = self.network.settings.detector
+        self.training = self._boxed
+        annotated = np.isfinite(self.studies.boxes[self.training]).any(axis=(0, 2))
+        self.parts = self.network.add(
+            self.name, annotated=annotated.tolist(), settings=asdict(settings)
+        )
+        self.network.detector.load_pretrained()
+        self.schedule = Schedule(settings.epochs, settings.batch_size, settings.learning_rate)
+        self._pixels: dict[int, Tensor] = {}
+
+    def mean_losses(self, examples: np.ndarray) -> dict[str, Tensor]:
+        size = self.network.settings.detector.size
+        fresh = {}
+        if unread := [example for example in examples if example not in self._pixels]:
+            fresh = dict(zip(unread, read_images(self.studies.images[unread], size), strict=True))
+        pixels = torch.stack([fresh[e] if e in fresh else self._pixels[e] for e in examples])
+        if len(self._pixels) * size**2 < _CACHE_BYTES:
+            self._pixels |= fresh
+        return self.network.detector.losses(pixels.to(self.network.device), self._boxes(examples))
+
+
+class CompleterStage(_BoxStage):
+    name = "completer"
+
+    def begin(self) -> None:
+        self.parts = self.network.add(self.name)
+        self.network.completer.start(self._boxes(self._boxed))
+        self.training = np.resize(self._boxed, max(len(self._boxed), _COMPLETER_EXAMPLES))
+        self.schedule = _COMPLETER
+
+    def mean_losses(self, examples: np.ndarray) -> dict[str, Tensor]:
+        return {"boxes": self.network.completer.loss(self._boxes(examples))}

@@ -1,0 +1,46 @@
+"""Each region's part in a patient's risk."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from survbind.data.chest.regions import REGIONS
+from survbind.models.fitted import Fitted
+from survbind.models.linear import LinearRisk
+from survbind.models.linear_terms import MeanVector
+from survbind.models.mranet.features import GRID, pool_regions
+
+
+class TypicalActivation(Fitted):
+    """Each region's mean linear activation in training: what its normal anatomy alone gives."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.mean = np.zeros(len(REGIONS))
+
+
+def linear_activation(linear: LinearRisk, tokens: Tensor, boxes: np.ndarray) -> np.ndarray:
+    """The linear path's class activation map, averaged in each box.
+
+    The path is linear in the mean token, so this is its Grad-CAM.
+    """
+    term = next((term for term in linear.terms if isinstance(term, MeanVector)), None)
+    if term is None:
+        return np.zeros(boxes.shape[:2])
+    weights = torch.from_numpy(term.scale * term.weights[:, 0]).float()
+    activation = (tokens.detach().cpu() @ weights).view(-1, 1, GRID, GRID)
+    return pool_regions(activation, torch.from_numpy(boxes), 1)[..., 0].numpy()
+
+
+def grad_cam(log_ratio: Tensor, regions: Tensor) -> np.ndarray:
+    """Gradient times activation of each region's feature, at the local embedders' input."""
+    (gradient,) = torch.autograd.grad(log_ratio.sum(), regions)
+    return (gradient * regions).sum(dim=2)[:, : len(REGIONS)].detach().cpu().numpy()
+
+
+def regional_risk(activation: np.ndarray, chance_of_event: np.ndarray) -> np.ndarray:
+    """The positive activations, scaled so that a patient's worst region has that patient's risk."""
+    positive = np.maximum(activation, 0)
+    return (
+        positive / np.maximum(positive.max(axis=1, keepdims=True), 1e-12) * chance_of_event[:, None]
+    )

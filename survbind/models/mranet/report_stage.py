@@ -1,0 +1,87 @@
+"""Training the region and sentence encoders to make the frozen decoder write the report."""
+
+from collections import Counter, defaultdict
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from survbind.data.modalities import Context, Text
+from survbind.models.fitted import FEWEST_PATIENTS
+from survbind.models.mranet.findings import tags_of
+from survbind.models.mranet.settings import Schedule
+from survbind.models.mranet.stage import MeanLossStage
+
+_TYPICAL_TOKENS = 50  # in a report; only sets the scale of the loss
+
+
+class ReportStage(MeanLossStage):
+    """Its examples are images. A section that a report omits is no target."""
+
+    name = "reports"
+
+    def lacks(self) -> str | None:
+        reported = self.studies.patient[self.studies.has_report & self.workshop.trains]
+        return None if len(set(reported)) >= FEWEST_PATIENTS else "reports"
+
+    def begin(self) -> None:
+        network, sight, settings = self.network, self.workshop.sight, self.network.settings.reports
+        reported, trains = self.studies.has_report, self.workshop.trains
+        self.training, self.validation = (
+            sight.images_where(reported & own) for own in (trains, ~trains)
+        )
+        self.schedule = Schedule(settings.epochs, settings.batch_size, settings.learning_rate)
+
+        self._sections = self.studies.sections[sight.imaged]
+        self._tags = tags_of(self._sections)
+        texts = sorted(set(self._sections.ravel()) - {""})
+        self._tokens = dict(
+            zip(texts, network.language.encode(texts, settings.max_tokens), strict=True)
+        )
+        self._embeddings = self._embed(texts)
+        self.parts = network.add(
+            self.name,
+            channels=sight.features.channels,
+            shape=network.language.shape(),
+            vocabulary=self._vocabulary() if settings.adapt_head else None,
+            text=len(next(iter(self._embeddings.values()), ())),
+            key=network.language.key(),
+        )
+        if network.probe is not None:
+            network.probe.fit(sight.features, self.training, self._tags[self.training])
+
+    def mean_losses(self, examples: np.ndarray) -> dict[str, Tensor]:
+        network, tags, texts = self.network, self._tags[examples], self._sections[examples]
+        written = texts != ""
+        sentences = network.read(self.workshop.sight, examples, tags).sentences
+        assert sentences is not None
+        features = {"from_image": sentences[torch.from_numpy(written)]}
+        if self._embeddings:
+            embedded = torch.stack([self._embeddings[text] for text in texts[written]])
+            features["from_text"] = network.text_to_text(embedded.to(network.device))
+
+        targets = [self._tokens[text] for text in texts[written]] * len(features)
+        losses = network.decoder(torch.cat(list(features.values())), targets).view(
+            len(features), -1
+        )
+        weights = np.where(tags[written].any(axis=1), network.settings.reports.abnormal_weight, 1)
+        totals = (losses * torch.from_numpy(weights).to(losses)).sum(dim=1)
+        return dict(zip(features, totals / (len(examples) * _TYPICAL_TOKENS), strict=True))
+
+    def _embed(self, texts: list[str]) -> dict[str, Tensor]:
+        """The frozen text encoder's vector for each section, for LLM alignment."""
+        if self.workshop.text_encoder is None:
+            return {}
+        context = Context("sentences", self.studies.store, self.network.device)
+        bags = Text("", self.workshop.text_encoder).vectors({t: [t] for t in texts}, {}, context)
+        return {text: torch.from_numpy(bag.mean(axis=0)) for text, bag in bags.items()}
+
+    def _vocabulary(self) -> list[int]:
+        of_patient: dict[int, set[int]] = defaultdict(set)
+        patients = self.studies.patient[self.workshop.sight.imaged]
+        for image in self.training:
+            for text in filter(None, self._sections[image]):
+                of_patient[patients[image]].update(self._tokens[text])
+        counts = Counter(token for tokens in of_patient.values() for token in tokens)
+        common = {token for token, count in counts.items() if count >= FEWEST_PATIENTS}
+        return sorted(common | {self.network.language.end})

@@ -1,0 +1,125 @@
+"""Training the survival attention, and then the fusion, with the Cox loss."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from survbind.data.batches import Batch
+from survbind.data.chest.regions import SECTIONS
+from survbind.models.distributed import whole_batch
+from survbind.models.fitted import FEWEST_PATIENTS
+from survbind.models.layout import layout_of
+from survbind.models.mranet.regional import linear_activation
+from survbind.models.mranet.settings import Schedule
+from survbind.models.mranet.stage import Stage
+from survbind.models.records import RecordEncoder
+from survbind.survival import grid
+from survbind.survival.likelihoods import cox_loss
+
+
+class _CoxStage(Stage):
+    """Each patient counts once, and a risk set spans all processes."""
+
+    def _enough(self, eligible: np.ndarray) -> bool:
+        own = self.studies.where(eligible & self.studies.has_outcome & self.workshop.trains)
+        return len(own) >= FEWEST_PATIENTS and (own.event & (own.time > 0)).sum() >= 2
+
+    def _set_examples(self, study_of: np.ndarray) -> None:
+        own, trains = self.studies.take(study_of), self.workshop.trains[study_of]
+        self._time, self._event = own.time, own.event
+        self.training = np.flatnonzero(own.has_outcome & trains)
+        if (own.event & ~trains).any():
+            self.validation = np.flatnonzero(own.has_outcome & ~trains)
+        survival = self.network.settings.survival
+        self.schedule = Schedule(survival.epochs, survival.batch_size, survival.learning_rate)
+
+    def _cox(self, own: Tensor, examples: np.ndarray, batch: Batch) -> dict[str, Tensor]:
+        time, event = (
+            torch.from_numpy(v[examples]).to(own.device) for v in (self._time, self._event)
+        )
+        return {"cox": cox_loss(whole_batch(own, batch), time, event)}
+
+
+class ImageRiskStage(_CoxStage):
+    name = "image_risk"
+
+    def lacks(self) -> str | None:
+        return None if self._enough(self.studies.has_image) else "images with outcomes"
+
+    def begin(self) -> None:
+        sight = self.workshop.sight
+        self.parts = self.network.add(self.name, channels=sight.features.channels)
+        self._set_examples(sight.imaged)
+
+    def losses(self, examples: np.ndarray, batch: Batch) -> dict[str, Tensor]:
+        own, network = examples[batch.share], self.network
+        tokens = self.workshop.sight.features.tokens(
+            own if len(own) else examples[:1], network.device
+        )
+        return self._cox(
+            network.image_risk(network.attention(tokens))[: len(own), 0], examples, batch
+        )
+
+
+class FusionStage(_CoxStage):
+    name = "fusion"
+
+    def lacks(self) -> str | None:
+        return None if any(map(self._enough, self.studies.available.values())) else "outcomes"
+
+    def begin(self) -> None:
+        network, settings = self.network, self.network.settings
+        self._set_examples(np.arange(len(self.studies)))
+        readings, self._patients = network.summarise(self.workshop.sight)
+        training = self._patients.take(self.training)
+        layout, records = layout_of(training), RecordEncoder()
+        widths = {"image": settings.survival.width, "text": len(SECTIONS) * settings.reports.width}
+        widths = {name: widths[name] for name in readings if "image" in layout}
+        if "clinical" in layout:
+            records.fit(training.records["clinical"])
+            widths["clinical"] = records.width
+
+        self.parts = network.add(self.name, layout=layout, inputs=widths)
+        network.records = records if "clinical" in layout else None
+        network.linear.fit(training)
+        self._linear = network.linear(self._patients)[:, 0]
+        self._inputs = network.fusion_inputs(self.studies, readings)
+
+    def losses(self, examples: np.ndarray, batch: Batch) -> dict[str, Tensor]:
+        own = examples[batch.share]
+        output = self._output(own)
+        return self._cox(output + torch.from_numpy(self._linear[own]).to(output), examples, batch)
+
+    @torch.no_grad()
+    def end(self) -> None:
+        network, sight, time, event = self.network, self.workshop.sight, self._time, self._event
+        output = self._output(np.arange(len(time))).cpu().double().numpy()[:, None]
+        known = np.flatnonzero(self.studies.has_outcome)
+        edges = grid.refine(
+            grid.quantile_edges(time[known], event[known], 4), time[known], event[known]
+        )
+        if network.settings.survival.linear:
+            network.blend.weights = np.array([1.0, 0.0])
+            if len(held_out := self.validation):
+                by_interval = np.repeat(output[held_out], len(edges) - 1, axis=1)
+                network.blend.fit(
+                    edges, time[held_out], event[held_out], self._linear[held_out], by_interval
+                )
+            # The validation patients have made their choices, and can now add to the linear path.
+            network.linear.fit(self._patients.take(known))
+            if len(sight.imaged):
+                activations = [
+                    linear_activation(
+                        network.linear, sight.features.tokens(own, network.device), sight.boxes[own]
+                    )
+                    for own in sight.features.chunks()
+                ]
+                network.typical.mean = np.concatenate(activations).mean(axis=0)
+
+        log_ratio = network.blend(network.linear(self._patients)[:, 0], output)[known]
+        network.baseline.fit(edges, time[known], event[known], log_ratio)
+        network.baseline.remember_median(network.baseline.curves(log_ratio))
+
+    def _output(self, rows: np.ndarray) -> Tensor:
+        inputs, present = ({name: v[rows] for name, v in part.items()} for part in self._inputs)
+        return self.network.fusion(inputs, present)

@@ -1,0 +1,74 @@
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import portable_studies, save_table
+from PIL import Image
+
+from survbind import InputError
+from survbind.data import ChestXrayDataModule
+
+
+def load(table, **options):
+    data = ChestXrayDataModule(save_table(table), **options)
+    data.load()
+    return data
+
+
+@pytest.fixture
+def table(chests):
+    return portable_studies(chests)
+
+
+def test_several_images_stay_with_their_patient_who_counts_once(table):
+    data = load(pd.concat([table, table.assign(time=999)]))
+    for split in [data.holdout(), *data.cross_validation()]:
+        parts = [set(data.cohort.ids[rows]) for rows in (split.train, split.validation, split.test)]
+        assert sum(map(len, parts)) == len(set.union(*parts)) == 41
+    split = data.holdout()
+    assert [len(split.train), len(split.validation), len(split.test)] == [56, 8, 18]
+    np.testing.assert_array_equal(data.patients.time[:41], table.time.astype(float))
+    assert np.isnan(data.patients.time[41:]).all()
+
+
+def test_the_index_study_can_be_named(table):
+    both = pd.concat([table.assign(baseline=0), table.assign(baseline=1)])
+    assert load(both, index="baseline").patients.has_outcome.tolist() == [False] * 41 + [True] * 41
+
+
+def test_a_patient_in_two_splits_is_refused(table):
+    again = table[table.split == "train"].head(1).assign(split="test")
+    with pytest.raises(InputError, match=r"row 43.*differs from this patient's first row"):
+        load(pd.concat([table, again]), split="split")
+
+
+def test_the_three_forms_of_a_report_agree(table):
+    apart = load(table).patients.sections
+    whole = (
+        "INDICATION: cough\n\nFINDINGS: " + table.findings + "\n\nIMPRESSION: " + table.impression
+    )
+    np.testing.assert_array_equal(
+        load(table.assign(text=whole), report="text").patients.sections, apart
+    )
+    names = ["lungs", "pleura", "heart", "bones", "impression"]
+    ready = table.assign(**dict(zip(names, apart.T, strict=True)))
+    sections = dict(zip(names, names, strict=True))
+    np.testing.assert_array_equal(load(ready, sections=sections).patients.sections, apart)
+
+
+@pytest.mark.parametrize(("name", "message"), [("blank.png", "blank"), ("table.csv", "")])
+def test_a_bad_image_names_its_row(table, name, message):
+    Image.new("L", (64, 64)).save("blank.png")
+    table.loc[3, "image"] = name
+    with pytest.raises(InputError, match=f"row 5, column 'image'.*{message}"):
+        load(table)
+
+
+@pytest.mark.parametrize("column", ["event", "impression"])
+def test_half_of_a_tasks_columns_is_a_mistake(table, column):
+    with pytest.raises(InputError, match=f"no column '{column}'"):
+        load(table.drop(columns=column))
+
+
+def test_a_missing_box_file_is_an_error(table):
+    with pytest.raises(InputError, match=r"lost\.csv"):
+        load(table, boxes="lost.csv")
