@@ -6,7 +6,13 @@ from pathlib import Path
 import numpy as np
 import pydicom
 from pydicom.pixels import apply_color_lut, apply_modality_lut, get_decoder
-from pydicom.uid import ExplicitVRLittleEndian, ImplicitVRLittleEndian
+from pydicom.uid import (
+    ExplicitVRLittleEndian,
+    ImplicitVRLittleEndian,
+    JPEG2000TransferSyntaxes,
+    JPEGExtended12Bit,
+    UncompressedTransferSyntaxes,
+)
 
 from survbind.errors import InputError
 
@@ -89,12 +95,18 @@ def _decode(path: Path, dataset: pydicom.FileDataset) -> np.ndarray:
         )
     syntax = dataset.file_meta.TransferSyntaxUID
     try:
-        available = get_decoder(syntax).is_available
+        decoders = set(get_decoder(syntax).available_plugins)
     except NotImplementedError:
-        available = False
-    if not available:
+        decoders = set()
+    packages = "python-gdcm"
+    if syntax == JPEGExtended12Bit and dataset.BitsStored > 8:
+        # The other decoders take this syntax at 8 bits only.
+        decoders, packages = decoders & {"pylibjpeg"}, "pylibjpeg pylibjpeg-libjpeg"
+    elif syntax in JPEG2000TransferSyntaxes:
+        packages = "pylibjpeg pylibjpeg-openjpeg"
+    if not decoders and syntax not in UncompressedTransferSyntaxes:
         raise InputError(
-            f"{path} is compressed as '{syntax.name}', which no installed package decodes. Run "
-            "`pip install python-gdcm pylibjpeg[openjpeg]`, or export it uncompressed."
+            f"{path} is compressed as '{syntax.name}', which no installed package decodes. "
+            f"Try `pip install {packages}`, or export it uncompressed."
         )
     return dataset.pixel_array
