@@ -40,7 +40,9 @@ class ResNet:
         try:
             return json.loads((source / "config.json").read_text("utf-8"))["architecture"]
         except (OSError, ValueError, KeyError) as error:
-            raise InputError(f"{source} is not a timm model: it needs timm's config.json.") from error
+            raise InputError(
+                f"{source} is not a timm model: it needs timm's config.json."
+            ) from error
 
     def load(self) -> Any:
         """The network without its classifier, in evaluation mode. Every weight must be there."""
@@ -64,5 +66,7 @@ class ResNet:
     def _source(self) -> Path:
         path = Path(self.model).expanduser()
         if path.suffix in (".pt", ".pth", ".safetensors") and not path.is_file():
-            raise InputError(f"The weights {path} do not exist. Download them, and give their path.")
+            raise InputError(
+                f"The weights {path} do not exist. Download them, and give their path."
+            )
         return path if path.is_file() else model_folder(self.model)

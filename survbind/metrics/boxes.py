@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from survbind.data.chest.regions import REGIONS
 from survbind.errors import InputError
 from survbind.metrics.bootstrap import (
     RESAMPLES,
@@ -14,6 +13,7 @@ from survbind.metrics.bootstrap import (
     resampled_sums,
     undefined,
 )
+from survbind.radiology.regions import REGIONS
 from survbind.survival.kaplan_meier import divide
 
 

@@ -3,11 +3,11 @@
 import numpy as np
 import pandas as pd
 
-from survbind.data.chest.regions import REGIONS
 from survbind.metrics.boxes import score_boxes
 from survbind.metrics.findings import Labeller
 from survbind.metrics.reports import constant_report, score_reports
 from survbind.metrics.scoring import RESAMPLES, Metrics
+from survbind.radiology.regions import REGIONS
 
 CORNERS = ["x1", "y1", "x2", "y2"]
 TRUE_CORNERS = [f"true_{corner}" for corner in CORNERS]

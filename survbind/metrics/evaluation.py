@@ -5,13 +5,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from survbind.data.chest.regions import REGIONS
 from survbind.errors import InputError
 from survbind.io.tables import Table, read_table, unescape
 from survbind.metrics.chest import CORNERS, TRUE_CORNERS, score_generated, score_regions
 from survbind.metrics.findings import Labeller
 from survbind.metrics.predictions import survival_predictions
 from survbind.metrics.scoring import Metrics, score
+from survbind.radiology.regions import REGIONS
 
 
 def evaluate_file(path: Path, resamples: int, labeller: Labeller | None) -> Metrics:

@@ -7,8 +7,8 @@ from typing import Protocol
 
 import numpy as np
 
-from survbind.data.chest.sentences import split_sentences
 from survbind.metrics.negation import is_negated
+from survbind.radiology.sentences import split_sentences
 
 FINDINGS = (
     "enlarged_cardiomediastinum",

@@ -110,7 +110,7 @@ def score_reports(
     return metrics | {"distinct_reports": interval(np.array([distinct]))}
 
 
-def _overlap(ours: list[text.Tokens], theirs: list[text.Tokens], sums: _Sums) -> Metrics:
+def _overlap(ours: Sequence[text.Tokens], theirs: Sequence[text.Tokens], sums: _Sums) -> Metrics:
     bleu = text.bleu(sums(np.array(list(map(text.bleu_statistics, ours, theirs)))))
     metrics = dict(zip(_BLEU, map(interval, bleu.T), strict=True))
     metrics["rouge_l"] = _mean(np.array(list(map(text.rouge_l, ours, theirs))), sums)
@@ -130,11 +130,11 @@ def _mean(scores: np.ndarray, sums: _Sums) -> Metric:
 
 
 def _meteors(
-    candidates: list[list[text.Tokens]], theirs: list[text.Tokens], sums: _Sums
+    candidates: Sequence[Sequence[text.Tokens]], theirs: Sequence[text.Tokens], sums: _Sums
 ) -> list[Metric]:
     """All in one call, since Java takes longer to start than to score."""
     try:
-        counts = meteor_statistics(list(chain(*candidates)), theirs * len(candidates))
+        counts = meteor_statistics(list(chain(*candidates)), list(theirs) * len(candidates))
     except Undefined as reason:
         return [undefined(str(reason))] * len(candidates)
     return [interval(corpus_meteor(sums(own))) for own in np.split(counts, len(candidates))]

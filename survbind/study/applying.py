@@ -43,9 +43,7 @@ def apply(command: str, arguments: Sequence[str], layers: Sequence[Tree] = ()) -
     if command == "predict" or len(trained.folds) > 1 or not _has_column(data, data.split):
         data.split = None
     if isinstance(data, ChestXrayDataModule) and not same_table and not _names_boxes(arguments):
-        data.boxes = (
-            data.boxes if data.boxes and (data.table.parent / data.boxes).exists() else None
-        )
+        data.boxes = None
     data.load(labelled=command != "predict", device=device)
     notices.announce_cohort(data)
     notices.warn_of_extrapolation(data.horizons, trained.follow_up)
@@ -141,7 +139,7 @@ def _inner_validation(trained: Trained, data: TableDataModule, saw: np.ndarray) 
 
 
 def _names_boxes(arguments: Sequence[str]) -> bool:
-    """Another hospital need not have the training table's box file, unless the user names one."""
+    """The training table's box file says nothing of another table, unless the user names it."""
     return bool(take_option(arguments, "--data.boxes", "--data.init_args.boxes")[0])
 
 

@@ -22,12 +22,13 @@ def announce_cohort(data: TableDataModule) -> None:
 
 def announce_fit(summary: dict[str, Any], fold: str | None) -> None:
     shown = {name: f"{v:.3g}" if isinstance(v, float) else v for name, v in summary.items()}
+    shown = {name: value for name, value in shown.items() if not str(value).startswith("skipped")}
     facts = "; ".join(f"{name.replace('_', ' ')} {value}" for name, value in shown.items())
     log.info("Trained%s: %s.", f" fold {fold}" if fold else "", facts)
 
 
 def warn_of_extrapolation(horizons: Sequence[float], follow_up: float) -> None:
-    if beyond := [f"{horizon:g}" for horizon in horizons if horizon > follow_up]:
+    if beyond := [f"{horizon:g}" for horizon in horizons if horizon > follow_up > 0]:
         log.warning(
             "Training follow-up ends by %g, so survival at %s is extrapolated at a constant "
             "hazard. Check --data.horizons and --data.time_unit.",

@@ -4,11 +4,11 @@ import numpy as np
 import pandas as pd
 
 from survbind.data import ChestXrayDataModule
-from survbind.data.chest.regions import REGIONS, SECTIONS
 from survbind.io.radiographs import radiograph_shape
 from survbind.metrics.chest import CORNERS, TRUE_CORNERS
 from survbind.metrics.reports import constant_report
 from survbind.models import MRANet
+from survbind.radiology.regions import REGIONS, SECTIONS
 
 NOTICE = "Generated for research. Not for diagnosis."
 

@@ -1,4 +1,4 @@
-"""Weights & Biases. It is sent aggregates alone: no id, text, image, path or console output."""
+"""Weights & Biases. It is sent aggregates alone: no id, text, image or console output."""
 
 import os
 import uuid

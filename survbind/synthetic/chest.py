@@ -11,9 +11,9 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
-from survbind.data.chest.regions import REGIONS
 from survbind.errors import InputError
 from survbind.io.tables import write_table
+from survbind.radiology.regions import REGIONS
 from survbind.synthetic.chest_drawing import Findings, draw_boxes, draw_chest
 from survbind.synthetic.common import draw_outcomes, start_cohort
 

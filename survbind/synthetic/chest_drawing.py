@@ -6,8 +6,8 @@ import numpy as np
 from scipy.ndimage import gaussian_filter
 from scipy.special import expit
 
-from survbind.data.chest.regions import REGIONS
-from survbind.data.chest.template import TEMPLATE
+from survbind.radiology.regions import REGIONS
+from survbind.radiology.template import TEMPLATE
 
 
 @dataclass(frozen=True)

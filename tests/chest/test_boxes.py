@@ -10,8 +10,8 @@ from PIL import Image
 from survbind import InputError
 from survbind.data.chest.boxes import read_boxes
 from survbind.data.chest.imagenome import imagenome_table
-from survbind.data.chest.regions import REGIONS
-from survbind.data.chest.template import TEMPLATE
+from survbind.radiology.regions import REGIONS
+from survbind.radiology.template import TEMPLATE
 
 CORNERS = ("x1", "y1", "x2", "y2")
 

@@ -9,10 +9,10 @@ from safetensors.torch import save_file
 from torchvision.ops import box_iou
 
 from survbind import InputError
-from survbind.data.chest.template import TEMPLATE
 from survbind.models.mranet.completer import RegionCompleter
 from survbind.models.mranet.detector import DetectorSettings, RegionDetector, top_voters
 from survbind.models.mranet.detector_augmentation import augment
+from survbind.radiology.template import TEMPLATE
 from survbind.synthetic.chest_drawing import Findings, draw_boxes, draw_chest
 
 TINY = DetectorSettings(

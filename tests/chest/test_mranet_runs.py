@@ -13,10 +13,10 @@ import transformers
 from helpers import CONFIGS, portable_studies, save_table, save_yaml
 
 import survbind
-from survbind.data.chest.regions import SECTIONS
 from survbind.encoders import ResNet
 from survbind.models import MRANet
 from survbind.models.mranet import features
+from survbind.radiology.regions import SECTIONS
 from survbind.study.layers import read_layer
 
 PREDICTED = ["patient_id", "risk", "survival_20", *SECTIONS, "report"]
@@ -121,7 +121,7 @@ def test_one_image_with_no_table_gets_a_report(run):
 def test_a_second_hospital_with_no_reports_or_boxes_is_scored(run, chests):
     table = portable_studies(chests).drop(columns=["findings", "impression", "split"])
     table.loc[:2, "image"] = ""
-    tested = survbind.test(run.directory, save_table(table), "out", {"data.boxes": None})
+    tested = survbind.test(run.directory, save_table(table), "out")
     assert tested.record["scored"]["patients"] == 41
     assert not {"bleu_4", "iou"} & set(tested.metrics)
     assert tested.predictions.report[:3].eq("").all()

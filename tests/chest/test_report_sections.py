@@ -3,8 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from survbind import InputError
-from survbind.data.chest.regions import SECTIONS
-from survbind.data.chest.sections import (
+from survbind.radiology.regions import SECTIONS
+from survbind.radiology.sections import (
     sort_into_sections,
     split_report,
     split_sentences,

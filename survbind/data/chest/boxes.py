@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 
 from survbind.data.chest.imagenome import read_scene_graphs
-from survbind.data.chest.regions import REGIONS
 from survbind.errors import InputError, suggestion
 from survbind.io.radiographs import radiograph_shape
 from survbind.io.tables import Table, read_table
+from survbind.radiology.regions import REGIONS
 
 _CORNERS = ("x1", "y1", "x2", "y2")
 _SIDES = ("width", "height")

@@ -12,8 +12,6 @@ import torch
 
 from survbind.data.base import TableDataModule
 from survbind.data.chest.boxes import read_boxes
-from survbind.data.chest.regions import REGIONS, SECTIONS
-from survbind.data.chest.sections import DEFAULT_LEXICON, sort_into_sections, split_report
 from survbind.data.chest.studies import Studies
 from survbind.data.cohort import Cohort
 from survbind.data.loading import Sources
@@ -24,6 +22,8 @@ from survbind.data.splits import Split
 from survbind.errors import InputError
 from survbind.io.radiographs import read_radiograph
 from survbind.io.tables import Table
+from survbind.radiology.regions import REGIONS, SECTIONS
+from survbind.radiology.sections import DEFAULT_LEXICON, sort_into_sections, split_report
 
 log = logging.getLogger(__name__)
 

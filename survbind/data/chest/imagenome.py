@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from survbind.data.chest.regions import REGIONS
 from survbind.errors import InputError
 from survbind.io.radiographs import radiograph_shape
 from survbind.io.tables import read_table
+from survbind.radiology.regions import REGIONS
 
 _CORNERS = ("x1", "y1", "x2", "y2")
 _FRAME = 224  # plain coordinates refer to the image shrunk to fit this square, and centred in it

@@ -11,7 +11,7 @@ from survbind.models.mranet.settings import Schedule
 from survbind.models.mranet.stage import MeanLossStage
 
 _CACHE_BYTES = 2**31
-_COMPLETER = Schedule(epochs=4, batch_size=64, learning_rate=1e-3)
+_COMPLETER = Schedule(epochs=2, batch_size=32, learning_rate=1e-3)
 _COMPLETER_EXAMPLES = 6400  # an epoch, however few images there are: each is masked anew
 
 

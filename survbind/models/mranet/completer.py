@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor, nn
 
-from survbind.data.chest.regions import REGIONS
-from survbind.data.chest.template import TEMPLATE
+from survbind.radiology.regions import REGIONS
+from survbind.radiology.template import TEMPLATE
 
 _MOST_MASKED = 13
 _UNIT = 0.05  # a typical distance from the mean box, as a fraction of the image

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from survbind.data.chest.regions import SECTIONS
-from survbind.data.chest.sections import without_repeats
 from survbind.errors import InputError
 from survbind.models.mranet.network import MRANetwork, Sight, for_fusion
 from survbind.models.mranet.regional import grad_cam, linear_activation
 from survbind.models.mranet.search import generate
+from survbind.radiology.regions import SECTIONS
+from survbind.radiology.sections import without_repeats
 
 
 @dataclass(frozen=True)

@@ -13,11 +13,11 @@ from torchvision.models.detection.anchor_utils import AnchorGenerator
 from torchvision.models.detection.faster_rcnn import FastRCNNPredictor, TwoMLPHead
 from torchvision.ops import MultiScaleRoIAlign
 
-from survbind.data.chest.regions import REGIONS
 from survbind.encoders.resnet import ResNet
 from survbind.errors import InputError
 from survbind.models.mranet.detector_augmentation import augment
 from survbind.models.mranet.detector_backbone import DetectorBackbone
+from survbind.radiology.regions import REGIONS
 
 _ANCHOR_SIDES = (0.08, 0.15, 0.28, 0.48)  # fractions of the image, from the carina to a lung
 _ANCHOR_SHAPES = (0.35, 1.0, 2.0, 5.0)  # height over width, from a clavicle to the spine

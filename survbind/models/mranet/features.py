@@ -11,10 +11,10 @@ from torch import Tensor
 from torchvision.ops import roi_align
 from tqdm.auto import tqdm
 
-from survbind.data.chest.regions import REGIONS
 from survbind.data.chest.studies import read_images
 from survbind.encoders import FeatureStore, ResNet
 from survbind.errors import InputError
+from survbind.radiology.regions import REGIONS
 
 log = logging.getLogger(__name__)
 

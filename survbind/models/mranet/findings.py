@@ -6,10 +6,10 @@ import numpy as np
 import torch
 from sklearn.metrics import roc_auc_score
 
-from survbind.data.chest.regions import REGIONS
 from survbind.metrics.findings import FINDINGS, RuleLabeller
 from survbind.models.fitted import Fitted, inverse_spread, unfitted
 from survbind.models.mranet.features import ImageFeatures
+from survbind.radiology.regions import REGIONS
 
 TAGS = (*FINDINGS[:-1], "left", "right")
 _PROBED_REGIONS = [

@@ -8,9 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from survbind.data.bags import Bags
-from survbind.data.chest.regions import REGIONS, SECTIONS
 from survbind.data.chest.studies import Studies, read_images
-from survbind.data.chest.template import TEMPLATE
 from survbind.data.patients import Input, Patients
 from survbind.encoders import ResNet
 from survbind.errors import InputError
@@ -27,6 +25,8 @@ from survbind.models.mranet.settings import ReportSettings, SurvivalSettings
 from survbind.models.prediction import BaselineHazard
 from survbind.models.recalibration import Blend
 from survbind.models.records import RecordEncoder
+from survbind.radiology.regions import REGIONS, SECTIONS
+from survbind.radiology.template import TEMPLATE
 
 BoxSource = Literal["detector", "table", "template"]
 

@@ -4,11 +4,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from survbind.data.chest.regions import REGIONS
 from survbind.models.fitted import Fitted
 from survbind.models.linear import LinearRisk
 from survbind.models.linear_terms import MeanVector
 from survbind.models.mranet.features import GRID, pool_regions
+from survbind.radiology.regions import REGIONS
 
 
 class TypicalActivation(Fitted):

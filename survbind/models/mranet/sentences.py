@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor, nn
 
-from survbind.data.chest.regions import SECTIONS
 from survbind.models.mranet.features import scale_widths
 from survbind.models.mranet.findings import TAGS
 from survbind.models.mranet.settings import ReportSettings
+from survbind.radiology.regions import SECTIONS
 
 
 class RegionEncoder(nn.Module):

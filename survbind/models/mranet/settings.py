@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from survbind.data.chest.regions import REGIONS, SECTIONS
+from survbind.radiology.regions import REGIONS, SECTIONS
 
 GLOBAL = len(REGIONS)
 """The whole image, as a thirtieth region."""

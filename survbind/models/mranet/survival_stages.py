@@ -5,7 +5,6 @@ import torch
 from torch import Tensor
 
 from survbind.data.batches import Batch
-from survbind.data.chest.regions import SECTIONS
 from survbind.models.distributed import whole_batch
 from survbind.models.fitted import FEWEST_PATIENTS
 from survbind.models.layout import layout_of
@@ -13,6 +12,7 @@ from survbind.models.mranet.regional import linear_activation
 from survbind.models.mranet.settings import Schedule
 from survbind.models.mranet.stage import Stage
 from survbind.models.records import RecordEncoder
+from survbind.radiology.regions import SECTIONS
 from survbind.survival import grid
 from survbind.survival.likelihoods import cox_loss
 

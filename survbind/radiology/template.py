@@ -5,7 +5,7 @@ The layout is model-drawn from anatomy. It is fitted to no annotations.
 
 import numpy as np
 
-from survbind.data.chest.regions import REGIONS
+from survbind.radiology.regions import REGIONS
 
 _LAYOUT = {
     "right lung": (0.13, 0.11, 0.47, 0.74),

@@ -5,9 +5,9 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 
-from survbind.data.chest.regions import SECTIONS
-from survbind.data.chest.sentences import finished, split_sentences, without_repeats
 from survbind.errors import InputError, suggestion
+from survbind.radiology.regions import SECTIONS
+from survbind.radiology.sentences import finished, split_sentences, without_repeats
 
 __all__ = [
     "DEFAULT_LEXICON",

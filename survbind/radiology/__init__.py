@@ -1,0 +1,1 @@
+"""Chest anatomy, and the language of chest reports."""
