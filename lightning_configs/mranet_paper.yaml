@@ -44,6 +44,7 @@ model:
       dropout: 0.0
       beams: 4
       max_tokens: 128
+      loops: true
       epochs: 50 # ours
       learning_rate: 1.0e-5
     survival:

@@ -18,4 +18,4 @@ model:
     backbone:
       class_path: survbind.encoders.ResNet
       init_args: {model: timm/resnet18.a1_in1k}
-    reports: {decoder: distilbert/distilgpt2}
+    reports: {decoder: distilbert/distilgpt2, epochs: 4}

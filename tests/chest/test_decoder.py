@@ -77,6 +77,17 @@ def test_batched_cached_search_equals_uncached_search_of_each_sentence(gpt2, bea
     assert len(set(map(len, expected))) > 1
 
 
+def test_loops_can_be_ruled_out(gpt2):
+    decoder, features = decoder_of(gpt2, 2, [0, 3, 8, 20, 41, 50]), 8 * torch.randn(12, 6)
+
+    def loops(ids):
+        triples = list(zip(ids, ids[1:], ids[2:], strict=False))
+        return len(set(triples)) < len(triples) or any(a == b for a, b in itertools.pairwise(ids))
+
+    assert any(map(loops, generate(decoder, features, 2, 20)))
+    assert not any(map(loops, generate(decoder, features, 2, 20, loops=False)))
+
+
 @torch.no_grad()
 def test_the_head_is_the_language_models_own(gpt2):
     decoder = decoder_of(gpt2)

@@ -172,7 +172,7 @@ class MRANet(TrainableModel):
 
     def configure_optimizers(self) -> Any:
         rate = self.stage.schedule.learning_rate
-        optimiser = torch.optim.AdamW([p for p in self.parameters() if p.requires_grad], rate)
+        optimiser = torch.optim.AdamW([p for p in self.parameters() if p.requires_grad], rate, foreach=True)
         steps = int(self.trainer.estimated_stepping_batches)
 
         def warm_up_then_cosine(step: int) -> float:

@@ -74,6 +74,7 @@ class ReportSettings:
         dropout: On the region features.
         beams: 1 is greedy search.
         max_tokens: In a section.
+        loops: Whether a section may repeat a token at once, or any three in a row.
         epochs: Validation chooses among them.
         batch_size: Studies in a step.
         learning_rate: Of AdamW.
@@ -92,7 +93,8 @@ class ReportSettings:
     dropout: float = 0.3
     beams: int = 4
     max_tokens: int = 64
-    epochs: int = 4
+    loops: bool = False
+    epochs: int = 5
     batch_size: int = 8
     learning_rate: float = 2e-3
 
