@@ -44,9 +44,7 @@ regions = pd.read_csv(out / "fused/regions.csv")
 sided = regions[regions["region"].str.match("(left|right) (?!atrium)")]
 worst = sided.loc[sided.groupby("patient_id")["regional_risk"].idxmax()].set_index("patient_id")
 pointed = worst["region"].str.split().str[0][side.index] == side
-print(
-    f"of {len(side)} lesions, side named {np.mean(named):.3f}, of top risk {pointed.mean():.3f}"
-)
+print(f"of {len(side)} lesions, side named {np.mean(named):.3f}, of top risk {pointed.mean():.3f}")
 
 print(f"C-index, fused {run.metrics['c_index']['value']:.3f}")
 for alone in ("image", "clinical"):

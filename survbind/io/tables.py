@@ -30,8 +30,9 @@ MISSING = frozenset(
 # These can be a category (no treatment, receptor-negative), but never a number or a file.
 MISSING_VALUE = MISSING | {"none", "-", ".", "\N{EN DASH}", "\N{EM DASH}"}
 
+_Readings = Iterator[tuple[str, Iterator[list[str]]]]  # each separator or sheet, and its rows
 _HEADER_SEARCH_ROWS = 30
-_COMMA_NUMBER = re.compile(r"[+-]?\d*,\d+([eE][+-]?\d+)?")
+_DECIMAL = re.compile(r"[+-]?\d*[.,]\d+([eE][+-]?\d+)?")
 _MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 _FORMULA = re.compile(r"^('*[=+\-@\t\r])")
 _ESCAPED_FORMULA = re.compile(r"^'('*[=+\-@\t\r])")
@@ -50,6 +51,7 @@ class Table:
     header: list[str]
     cells: np.ndarray
     row_numbers: np.ndarray
+    separator: str = ""
 
     def __len__(self) -> int:
         return len(self.cells)
@@ -134,10 +136,12 @@ class Table:
 
     @cached_property
     def _has_decimal_commas(self) -> bool:
-        return any(
-            "," in cell and _COMMA_NUMBER.fullmatch(cell) and not _MAYBE_THOUSANDS.fullmatch(cell)
-            for cell in self.cells.flat
-        )
+        """Whether some number shows it. Failing any that shows either way, semicolons do."""
+        if self.separator != ";" and not any("," in cell for cell in self.cells.flat):
+            return False
+        numbers = (cell for cell in self.cells.flat if _DECIMAL.fullmatch(cell))
+        marks = {"," in cell for cell in numbers if not _MAYBE_THOUSANDS.fullmatch(cell)}
+        return True in marks or (self.separator == ";" and not marks)
 
 
 def label_key(cell: object) -> str:
@@ -164,11 +168,12 @@ def read_table(path: Path, key: str, *alternatives: str) -> Table:
         raise InputError(f"The table {path} does not exist. Check the path.")
     read = _READERS.get(path.suffix.lower(), _delimited)
     seen: list[str] = []
-    for rows in read(path):
+    for separator, rows in read(path):
         numbered = enumerate(rows, start=1)
         for _, row in islice(numbered, _HEADER_SEARCH_ROWS):
             if not set(map(column_key, [key, *alternatives])).isdisjoint(map(column_key, row)):
-                return _collect(path, [name.strip() for name in row], numbered)
+                table = _collect(path, [name.strip() for name in row], numbered)
+                return replace(table, separator=separator)
             if not seen or (len(seen) == 1 and len(row) > 1):
                 seen = row
     raise InputError(
@@ -194,12 +199,12 @@ def _collect(path: Path, header: list[str], rows: Iterator[tuple[int, list[str]]
     return Table(path, header, np.array(cells, dtype=object), np.array(numbers))
 
 
-def _delimited(path: Path) -> Iterator[Iterator[list[str]]]:
+def _delimited(path: Path) -> _Readings:
     """The file's rows under each usual separator; only the true one yields the key column."""
     text = read_text(path)
     csv.field_size_limit(max(csv.field_size_limit(), len(text)))
     for separator in ",;\t|":
-        yield _split(path, text, separator)
+        yield separator, _split(path, text, separator)
 
 
 def _split(path: Path, text: str, separator: str) -> Iterator[list[str]]:
@@ -214,22 +219,22 @@ def _split(path: Path, text: str, separator: str) -> Iterator[list[str]]:
         yield row
 
 
-def _excel(path: Path) -> Iterator[Iterator[list[str]]]:
+def _excel(path: Path) -> _Readings:
     try:
         sheets = pd.read_excel(path, None, header=None, dtype=object, keep_default_na=False)
     except Exception as error:
         raise InputError(f"{path} cannot be read ({error}). Save it as .xlsx or CSV.") from error
     for sheet in sheets.values():
-        yield _as_text(sheet.itertuples(index=False))
+        yield "", _as_text(sheet.itertuples(index=False))
 
 
-def _parquet(path: Path) -> Iterator[Iterator[list[str]]]:
+def _parquet(path: Path) -> _Readings:
     try:
         frame = pd.read_parquet(path, dtype_backend="numpy_nullable")
     except (OSError, ValueError) as error:
         raise InputError(f"{path} is not a Parquet file ({error}). Export it again.") from error
     frame = frame.reset_index(drop=frame.index.names == [None])
-    yield _as_text([list(frame.columns), *frame.itertuples(index=False)])
+    yield "", _as_text([list(frame.columns), *frame.itertuples(index=False)])
 
 
 def _as_text(rows: Iterable[Sequence[object]]) -> Iterator[list[str]]:
@@ -237,7 +242,7 @@ def _as_text(rows: Iterable[Sequence[object]]) -> Iterator[list[str]]:
         yield ["" if pd.isna(cell) is True else str(cell) for cell in row]
 
 
-_READERS: dict[str, Callable[[Path], Iterator[Iterator[list[str]]]]] = {
+_READERS: dict[str, Callable[[Path], _Readings]] = {
     ".xlsx": _excel,
     ".xlsm": _excel,
     ".xls": _excel,

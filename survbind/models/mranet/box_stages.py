@@ -34,9 +34,7 @@ class DetectorStage(_BoxStage):
         settings = self.network.settings.detector
         self.training = self._boxed
         annotated = np.isfinite(self.studies.boxes[self.training]).any(axis=(0, 2))
-        self.parts = self.network.add(
-            self.name, annotated=annotated.tolist(), settings=asdict(settings)
-        )
+        self.add_parts(annotated=annotated.tolist(), settings=asdict(settings))
         self.network.detector.load_pretrained()
         self.schedule = Schedule(settings.epochs, settings.batch_size, settings.learning_rate)
         self._pixels: dict[int, Tensor] = {}
@@ -56,7 +54,7 @@ class CompleterStage(_BoxStage):
     name = "completer"
 
     def begin(self) -> None:
-        self.parts = self.network.add(self.name)
+        self.add_parts()
         self.network.completer.start(self._boxes(self._boxed))
         self.training = np.resize(self._boxed, max(len(self._boxed), _COMPLETER_EXAMPLES))
         self.schedule = _COMPLETER

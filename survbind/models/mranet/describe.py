@@ -38,7 +38,11 @@ def write_reports(network: MRANetwork, sight: Sight) -> np.ndarray:
         sentences = network.read(sight, images).sentences
         assert sentences is not None
         written = generate(
-            network.decoder, sentences.flatten(0, 1), settings.beams, settings.max_tokens, settings.loops
+            network.decoder,
+            sentences.flatten(0, 1),
+            settings.beams,
+            settings.max_tokens,
+            settings.loops,
         )
         texts += [
             without_repeats(text.strip()) for text in language.tokenizer.batch_decode(written)

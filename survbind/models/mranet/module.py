@@ -106,7 +106,6 @@ class MRANet(TrainableModel):
         if session.resume_from:
             checkpoint = torch.load(session.resume_from, map_location="cpu", weights_only=True)
             self.restore(checkpoint["survbind"], checkpoint["state_dict"])
-        seed = torch.initial_seed()
         for stage in self._stages_for(data, data.current):
             if stage.name in self.network.plan:
                 continue
@@ -114,8 +113,6 @@ class MRANet(TrainableModel):
                 self.outcomes[stage.name] = f"skipped, with no {labels}"
                 log.warning("The %s stage is %s.", stage.name, self.outcomes[stage.name])
                 continue
-            # Seeded anew, so that a run that resumes here continues as this one does.
-            torch.manual_seed(seed)
             self._train_stage(stage, session)
         self.layout = self.network.plan.get("fusion", {}).get("layout", {})
 
@@ -172,7 +169,9 @@ class MRANet(TrainableModel):
 
     def configure_optimizers(self) -> Any:
         rate = self.stage.schedule.learning_rate
-        optimiser = torch.optim.AdamW([p for p in self.parameters() if p.requires_grad], rate, foreach=True)
+        optimiser = torch.optim.AdamW(
+            [p for p in self.parameters() if p.requires_grad], rate, foreach=True
+        )
         steps = int(self.trainer.estimated_stepping_batches)
 
         def warm_up_then_cosine(step: int) -> float:

@@ -39,8 +39,7 @@ class ReportStage(MeanLossStage):
             zip(texts, network.language.encode(texts, settings.max_tokens), strict=True)
         )
         self._embeddings = self._embed(texts)
-        self.parts = network.add(
-            self.name,
+        self.add_parts(
             channels=sight.features.channels,
             shape=network.language.shape(),
             vocabulary=self._vocabulary() if settings.adapt_head else None,

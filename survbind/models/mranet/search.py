@@ -7,7 +7,9 @@ from survbind.models.mranet.decoder import Decoder
 
 
 @torch.no_grad()
-def generate(decoder: Decoder, features: Tensor, beams: int, max_tokens: int, loops: bool = True) -> list[list[int]]:
+def generate(
+    decoder: Decoder, features: Tensor, beams: int, max_tokens: int, loops: bool = True
+) -> list[list[int]]:
     """For each feature, the sentence with the highest mean log chance of a token.
 
     A sentence's search ends, and its rows leave the batch, once `beams` candidates have ended.

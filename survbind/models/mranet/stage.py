@@ -3,8 +3,10 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 
 from survbind.data.batches import Batch
@@ -52,6 +54,11 @@ class Stage(ABC):
     @abstractmethod
     def losses(self, examples: np.ndarray, batch: Batch) -> dict[str, Tensor]:
         """Named losses, to be summed, of a batch of which this process takes `batch.share`."""
+
+    def add_parts(self, **sizes: Any) -> None:
+        # Seeded here, since loading an encoder draws random numbers only if the store is cold.
+        torch.manual_seed(torch.initial_seed())
+        self.parts = self.network.add(self.name, **sizes)
 
     def end(self) -> None:  # noqa: B027
         """Fit whatever needs the trained parts."""

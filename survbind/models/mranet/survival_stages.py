@@ -48,7 +48,7 @@ class ImageRiskStage(_CoxStage):
 
     def begin(self) -> None:
         sight = self.workshop.sight
-        self.parts = self.network.add(self.name, channels=sight.features.channels)
+        self.add_parts(channels=sight.features.channels)
         self._set_examples(sight.imaged)
 
     def losses(self, examples: np.ndarray, batch: Batch) -> dict[str, Tensor]:
@@ -79,7 +79,7 @@ class FusionStage(_CoxStage):
             records.fit(training.records["clinical"])
             widths["clinical"] = records.width
 
-        self.parts = network.add(self.name, layout=layout, inputs=widths)
+        self.add_parts(layout=layout, inputs=widths)
         network.records = records if "clinical" in layout else None
         network.linear.fit(training)
         self._linear = network.linear(self._patients)[:, 0]
