@@ -1,6 +1,9 @@
 """The text tower of an `open_clip` model."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -19,23 +22,37 @@ class OpenClipText(TextEncoder):
     def __init__(
         self, model: str = "timm/vit_base_patch32_clip_224.openai", max_tokens: int | None = None
     ) -> None:
-        super().__init__(model.removeprefix("hf-hub:").removeprefix("local-dir:"), max_tokens)
+        super().__init__(without_source(model), max_tokens)
 
     def _load(self, folder: Path, device: torch.device) -> TextModel:
         return _Loaded(folder, device)
 
 
+def without_source(model: str) -> str:
+    return model.removeprefix("hf-hub:").removeprefix("hf_hub:").removeprefix("local-dir:")
+
+
+def load_network(folder: Path) -> Any:
+    """Both towers, in float32. A missing weight is an error."""
+    with _loading(folder) as open_clip:
+        return open_clip.create_model(f"local-dir:{folder}", require_pretrained=True).eval()
+
+
+@contextmanager
+def _loading(folder: Path) -> Iterator[Any]:
+    import open_clip
+
+    try:
+        yield open_clip
+    except (OSError, ValueError, RuntimeError) as error:
+        raise InputError(f"{folder} is not a whole open_clip model: {error}") from error
+
+
 class _Loaded(TextModel):
     def __init__(self, folder: Path, device: torch.device) -> None:
-        import open_clip
-
-        name = f"local-dir:{folder}"
-        try:
-            self.network = open_clip.create_model(name, device=device, require_pretrained=True)
-            self.tokenizer = open_clip.get_tokenizer(name)
-        except (OSError, ValueError, RuntimeError) as error:
-            raise InputError(f"{folder} is not a whole open_clip model: {error}") from error
-        self.network.eval()
+        self.network = load_network(folder).to(device)
+        with _loading(folder) as open_clip:
+            self.tokenizer = open_clip.get_tokenizer(f"local-dir:{folder}")
         self.device = device
         self.limit = self.tokenizer.context_length
 

@@ -35,7 +35,7 @@ class TransformersText(TextEncoder):
 
 
 def load_tokenizer(folder: Path) -> Any:
-    with _loading(folder) as transformers:
+    with loading(folder) as transformers:
         tokenizer = transformers.AutoTokenizer.from_pretrained(
             folder, trust_remote_code=False, padding_side="right"
         )
@@ -46,7 +46,7 @@ def load_tokenizer(folder: Path) -> Any:
 
 def load_network(folder: Path) -> Any:
     """The model without any head, in float32. A missing weight is an error."""
-    with _loading(folder) as transformers:
+    with loading(folder) as transformers:
         network, report = transformers.AutoModel.from_pretrained(
             folder, dtype=torch.float32, trust_remote_code=False, output_loading_info=True
         )
@@ -59,7 +59,7 @@ def load_network(folder: Path) -> Any:
 
 
 @contextmanager
-def _loading(folder: Path) -> Iterator[Any]:
+def loading(folder: Path) -> Iterator[Any]:
     import transformers
 
     # Its load report lists unused heads; what matters, a missing weight, is checked here.
