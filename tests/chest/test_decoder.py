@@ -5,7 +5,8 @@ import torch
 import transformers
 from torch.nn.functional import cross_entropy
 
-from survbind.models.mranet.decoder import Decoder, LanguageModel
+from survbind.models.mranet.decoder import Decoder
+from survbind.models.mranet.language import LanguageModel
 from survbind.models.mranet.search import generate
 
 
@@ -19,7 +20,9 @@ def transcribed_logits(decoder, feature, tokens):
     """GPT-2 written out, with softmax((Y Wq) [X Uk; Y Wk]') [X Uv; Y Wv] as its attention."""
     network, tokens = decoder.language.network, torch.tensor(tokens)
     states = network.wte(tokens) + network.wpe(torch.arange(len(tokens)))
-    prefixes = decoder.prefix(feature).view(decoder.prefix_shape)
+    prefixes = [
+        layer(feature).view(decoder.prefix_shape).permute(1, 2, 0, 3) for layer in decoder.prefix
+    ]
     for block, (own_keys, own_values) in zip(network.h, prefixes, strict=True):
         projected = block.attn.c_attn(block.ln_1(states)).view(len(tokens), 3, 2, 16)
         queries, keys, values = projected.permute(1, 2, 0, 3)
@@ -93,5 +96,26 @@ def test_the_head_is_the_language_models_own(gpt2):
     decoder = decoder_of(gpt2)
     head = transformers.GPT2LMHeadModel.from_pretrained(gpt2).lm_head
     states = torch.randn(2, 32)
-    ours = decoder.log_chances(states, decoder.writable(states.device)[1])
+    ours = decoder.log_chances(states, decoder.writable()[1])
     torch.testing.assert_close(ours, head(states).log_softmax(-1))
+
+
+def test_half_precision_gives_nearly_the_loss_and_gradient_of_float32(gpt2):
+    features, results = torch.randn(3, 6, requires_grad=True), []
+    for half in (False, True):
+        decoder = decoder_of(gpt2, 2, list(range(50)))
+        decoder.language.half = half
+        with torch.autocast("cpu", torch.bfloat16):
+            losses = decoder(features, [[5, 9, 0], [7, 7, 30, 41, 8, 12, 0], [0]])
+        assert decoder.language.dtype == (torch.bfloat16 if half else torch.float32)
+        assert losses.dtype == torch.float32
+        results.append((losses, *torch.autograd.grad(losses.sum(), features)))
+    for exact, rounded in zip(*results, strict=True):
+        assert 0 < (rounded - exact).norm() < 0.05 * exact.norm()
+
+
+def test_a_cpu_without_bfloat16_stays_in_float32(gpt2, monkeypatch):
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)
+    language = LanguageModel(str(gpt2), half=True)
+    language.prepare(torch.device("cpu"))
+    assert language.dtype == torch.float32

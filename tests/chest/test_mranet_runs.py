@@ -80,9 +80,9 @@ def test_frozen_models_run_once_and_stay_as_they_were(watched, small_resnet, gpt
     pretrained = ResNet(str(small_resnet)).load().state_dict()
     torch.testing.assert_close(watched["backbones"][0].state_dict(), pretrained, rtol=0, atol=0)
     language = watched["model"].network.language.network.state_dict()
-    torch.testing.assert_close(
-        language, transformers.GPT2Model.from_pretrained(gpt2).state_dict(), rtol=0, atol=0
-    )
+    original = transformers.GPT2Model.from_pretrained(gpt2).state_dict()
+    rounded = {name: original[name].to(weights) for name, weights in language.items()}
+    torch.testing.assert_close(language, rounded, rtol=0, atol=0)
 
 
 def test_a_run_has_boxes_reports_risks_and_controls(run):

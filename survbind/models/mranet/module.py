@@ -169,8 +169,10 @@ class MRANet(TrainableModel):
 
     def configure_optimizers(self) -> Any:
         rate = self.stage.schedule.learning_rate
+        # In mixed precision, Lightning cannot clip the gradients of a fused optimiser.
+        kernel = "fused" if self.trainer.precision == "32-true" else "foreach"
         optimiser = torch.optim.AdamW(
-            [p for p in self.parameters() if p.requires_grad], rate, foreach=True
+            [p for p in self.parameters() if p.requires_grad], rate, **{kernel: True}
         )
         steps = int(self.trainer.estimated_stepping_batches)
 

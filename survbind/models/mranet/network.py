@@ -14,10 +14,11 @@ from survbind.encoders import ResNet
 from survbind.errors import InputError
 from survbind.models.linear import ALL_TERMS, LinearRisk
 from survbind.models.mranet.completer import RegionCompleter
-from survbind.models.mranet.decoder import Decoder, LanguageModel
+from survbind.models.mranet.decoder import Decoder
 from survbind.models.mranet.detector import DetectorSettings, RegionDetector
 from survbind.models.mranet.features import ImageFeatures, encode_images
 from survbind.models.mranet.findings import TAGS, FindingProbe
+from survbind.models.mranet.language import LanguageModel
 from survbind.models.mranet.regional import TypicalActivation
 from survbind.models.mranet.risk import Fusion, SurvivalAttention
 from survbind.models.mranet.sentences import RegionEncoder, SentenceEncoder
@@ -70,7 +71,7 @@ class MRANetwork(nn.Module):
     def __init__(self, settings: Settings) -> None:
         super().__init__()
         self.settings = settings
-        self.language = LanguageModel(settings.reports.decoder)
+        self.language = LanguageModel(settings.reports.decoder, settings.reports.half_precision)
         self.plan: dict[str, dict[str, Any]] = {}
         self.backbone_key: str | None = None
         self.register_buffer("_here", torch.empty(0), persistent=False)

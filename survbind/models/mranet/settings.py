@@ -61,6 +61,8 @@ class ReportSettings:
 
     Args:
         decoder: A GPT-2 model's hub name or folder. It stays frozen.
+        half_precision: Whether the decoder's matrices are in half precision where that is faster.
+            False keeps them in float32, whatever the trainer's precision.
         groups: The regions, by number, that each section describes. 29 is the whole image.
         scale_width: Of each of a region's five scales.
         multi_scale: Whether to use all five scales, or the last alone.
@@ -81,6 +83,7 @@ class ReportSettings:
     """
 
     decoder: str = "distilbert/distilgpt2"
+    half_precision: bool = True
     groups: dict[str, list[int]] = field(default_factory=_default_groups)
     scale_width: int = 16
     multi_scale: bool = True
