@@ -1,4 +1,4 @@
-"""Bags of vectors, one a patient, held in one tensor with no padding."""
+"""Bags of vectors, one a patient, held end to end with no padding."""
 
 from __future__ import annotations
 
@@ -8,17 +8,26 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from survbind.data.streaming import StoredVectors
+
 
 @dataclass
 class PackedBags:
-    """A batch's vectors end to end. Vector `i` belongs to patient `owner[i]` of the batch."""
+    """A batch's vectors end to end. Vector `i` belongs to patient `owner[i]` of the batch.
+
+    Each patient's vectors are next to each other, in the order of their files. `places` is as in
+    `Bags`.
+    """
 
     vectors: Tensor
     owner: Tensor
     present: Tensor
+    places: np.ndarray | None = None
 
     def to(self, device: torch.device) -> PackedBags:
-        return PackedBags(self.vectors.to(device), self.owner.to(device), self.present.to(device))
+        parts = self.vectors, self.owner, self.present
+        vectors, owner, present = (part.to(device, non_blocking=part.is_cpu) for part in parts)
+        return PackedBags(vectors, owner, present, self.places)
 
 
 @dataclass(frozen=True)
@@ -27,12 +36,17 @@ class Bags:
 
     Subsets share `vectors`. Each bag's mean is kept, so that fitting a linear model to a fold
     needs no further pass over the vectors.
+
+    Args:
+        places: For each vector, the number of its file, and its x and y in tile widths. They are
+            NaN in a file with no tile coordinates, and None if no file has any.
     """
 
-    vectors: Tensor
+    vectors: Tensor | StoredVectors
     starts: np.ndarray
     lengths: np.ndarray
     means: np.ndarray
+    places: np.ndarray | None = None
 
     @classmethod
     def gather(cls, bags: list[np.ndarray | None], width: int) -> Bags:
@@ -56,31 +70,32 @@ class Bags:
     def width(self) -> int:
         return self.vectors.shape[1]
 
+    @property
+    def streamed(self) -> bool:
+        return isinstance(self.vectors, StoredVectors)
+
     def take(self, rows: np.ndarray) -> Bags:
-        return Bags(
-            self.vectors,
-            self.starts[rows],
-            self.lengths[rows],
-            self.means[rows],
+        return replace(
+            self, starts=self.starts[rows], lengths=self.lengths[rows], means=self.means[rows]
         )
 
     def sample(self, most: int = 50_000) -> np.ndarray:
         """Evenly spaced vectors of every bag, about `most` in all."""
-        taken = np.minimum(self.lengths, -(-most // self.present.sum()))
-        bags = zip(self.starts, self.lengths, taken, strict=True)
-        rows = np.concatenate(
-            [start + np.arange(n) * length // max(n, 1) for start, length, n in bags]
-        )
-        return self.vectors[torch.from_numpy(rows)].cpu().numpy()
+        return self.pack(-(-most // self.present.sum())).vectors.cpu().numpy()
 
-    def to(self, device: torch.device) -> Bags:
-        return replace(self, vectors=self.vectors.to(device))
-
-    def pack(self) -> PackedBags:
-        device = self.vectors.device
-        total = int(self.lengths.sum())
-        shifts = self.starts - (np.cumsum(self.lengths) - self.lengths)
-        shift, lengths = torch.from_numpy(np.stack([shifts, self.lengths])).to(device)
-        owner = torch.repeat_interleave(lengths, output_size=total)
-        source = torch.arange(total, device=device) + shift[owner]
-        return PackedBags(self.vectors.index_select(0, source), owner, lengths > 0)
+    def pack(self, most: int | None = None, phase: float = 0.0) -> PackedBags:
+        """A longer bag than `most` gives that many, evenly spaced from `phase` (0 to 1) on."""
+        taken = self.lengths if most is None else np.minimum(self.lengths, most)
+        owner = np.repeat(np.arange(len(taken)), taken)
+        steps = np.arange(len(owner)) - (np.cumsum(taken) - taken)[owner]
+        if (taken < self.lengths).any():
+            steps = ((steps + phase) * (self.lengths[owner] / taken[owner])).astype(np.int64)
+        rows = self.starts[owner] + steps
+        if isinstance(self.vectors, StoredVectors):
+            vectors = self.vectors.read(rows)
+        else:
+            index = torch.from_numpy(rows).to(self.vectors.device, non_blocking=True)
+            vectors = self.vectors.index_select(0, index)
+        places = None if self.places is None else self.places[rows]
+        packed = PackedBags(vectors, torch.from_numpy(owner), torch.from_numpy(taken > 0), places)
+        return packed.to(vectors.device)

@@ -41,6 +41,7 @@ class TableDataModule(LightningDataModule, ABC):
         folds: The number of folds to draw, when there is no `fold` column.
         group: A column, such as the hospital, whose values each stay within one drawn fold.
         split: For `fit`, a column that says train, val or test. Rows with none are left out.
+        subgroups: Columns, such as the hospital, within whose values the report also scores.
         seed: Seeds the drawn folds.
         features: The feature store, which runs can share.
     """
@@ -59,6 +60,7 @@ class TableDataModule(LightningDataModule, ABC):
         folds: int = 5,
         group: str | None = None,
         split: str | None = None,
+        subgroups: list[str] | None = None,
         seed: int = 0,
         features: str | Path = "runs/features",
     ) -> None:
@@ -75,12 +77,14 @@ class TableDataModule(LightningDataModule, ABC):
         self.time_unit = time_unit
         self.horizons = sorted(set(horizons or []))
         self.fold, self.folds, self.group, self.split, self.seed = fold, folds, group, split, seed
+        self.subgroups = subgroups or []
         self.store = FeatureStore(Path(features).expanduser())
 
         self.schemas: dict[str, Schema] = {}
         self.cohort: Cohort
         self.patients: Patients
         self.scored: np.ndarray | None = None
+        self.competing: np.ndarray | None = None  # who had a competing event, if any is declared
         self.current: Split
 
     @abstractmethod

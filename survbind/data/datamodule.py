@@ -16,6 +16,7 @@ from survbind.data.loading import Sources
 from survbind.data.modalities import Modality
 from survbind.data.patients import Patients
 from survbind.errors import InputError, suggestion
+from survbind.io.tables import Table
 
 
 class CohortDataModule(TableDataModule):
@@ -27,6 +28,9 @@ class CohortDataModule(TableDataModule):
         use: The modalities to use. The default is all of them.
         score_with: Score only the patients who have all of these modalities. All are trained on.
         batch_size: Patients in a training step, over all devices together.
+        batch_tiles: The most vectors in a training step. Steps take fewer patients so as to hold
+            half as many on average, and the largest bags of one that exceeds it are thinned.
+        memory_gb: Features that need over half of this are streamed from their files.
     """
 
     def __init__(
@@ -36,15 +40,20 @@ class CohortDataModule(TableDataModule):
         use: list[str] | None = None,
         score_with: list[str] | None = None,
         batch_size: int = 64,
+        batch_tiles: int = 2**18,
+        memory_gb: float = 16.0,
         **kwargs: Any,
     ) -> None:
         super().__init__(table, **kwargs)
-        if batch_size < 1 or not (self.time and self.event):
-            raise InputError("Name data.time and data.event, and set data.batch_size above 0.")
+        if not (self.time and self.event):
+            raise InputError("Name the columns data.time and data.event.")
+        if min(batch_size, batch_tiles, memory_gb) <= 0:
+            raise InputError("Set data.batch_size, data.batch_tiles and data.memory_gb above 0.")
         self.modalities = modalities or {}
         self.use = self._known(list(self.modalities) if use is None else use, "use")
         self.score_with = self._known(score_with or [], "score_with")
-        self.batch_size = batch_size
+        self.batch_size, self.batch_tiles, self.memory_gb = batch_size, batch_tiles, memory_gb
+        self.tables: dict[str, Table] = {}
         self._check_modalities()
 
     def load(self, labelled: bool = True, device: torch.device | None = None) -> None:
@@ -58,13 +67,16 @@ class CohortDataModule(TableDataModule):
         score_with = self.score_with if labelled else []
         wanted = {name: self.modalities[name] for name in expected + score_with}
         sources = Sources(cohort, wanted, self.schemas, [self.id, self.time, self.event])
-        inputs = sources.load(expected, self.use, self.store, device or torch.device("cpu"))
+        device, memory = device or torch.device("cpu"), self.memory_gb * 1e9 / 2
+        inputs = sources.load(expected, self.use, self.store, device, memory)
         self.schemas = {name: sources.schemas[name] for name in expected}
 
         has = sources.listed | {name: inputs[name].present for name in self.use if name in inputs}
         self.scored = np.all([has[name] for name in score_with], axis=0) if score_with else None
         patients = Patients(np.arange(len(cohort)), *self._outcomes(cohort, labelled), inputs)
         self._finish_loading(cohort, patients, labelled)
+        kept = np.flatnonzero(np.isin(cohort.ids, self.cohort.ids))
+        self.tables = {name: sources.tables[name].take(kept) for name in expected}
         self.current = self.holdout()
 
     def setup(self, stage: str) -> None:
@@ -75,7 +87,7 @@ class CohortDataModule(TableDataModule):
         self.patients = self.patients.resident_on(device)
 
     def train_dataloader(self) -> Batches:
-        return Batches.for_trainer(self.training, self.batch_size, self.trainer)
+        return Batches.for_trainer(self.training, self.batch_size, self.trainer, self.batch_tiles)
 
     def val_dataloader(self) -> Batches:
         """The training patients again: each is scored by the members that held them out."""

@@ -11,6 +11,7 @@ import torch
 from survbind.data.cohort import Cohort
 from survbind.data.modalities import Context, Modality, Schema
 from survbind.data.patients import Input
+from survbind.data.streaming import MemoryBudget
 from survbind.encoders import FeatureStore
 from survbind.errors import InputError
 from survbind.io.tables import Table, column_key
@@ -43,14 +44,19 @@ class Sources:
             self.listed[name] = modality.check(self.tables[name], schema)
 
     def load(
-        self, names: list[str], use: list[str], store: FeatureStore, device: torch.device
+        self,
+        names: list[str],
+        use: list[str],
+        store: FeatureStore,
+        device: torch.device,
+        memory: float = np.inf,
     ) -> dict[str, Input]:
         """The named modalities. No patient has those that are not in `use`."""
-        inputs = {}
+        inputs, budget = {}, MemoryBudget(memory)
         for name in sorted(names, key=lambda name: self.modalities[name].encodes):
             table = self.tables[name]
             table = table if name in use else _blank(table, table.header)
-            context = Context(name, store, device)
+            context = Context(name, store, device, budget)
             inputs[name] = self.modalities[name].load(table, self.schemas[name], context)
             if name in use and (empty := (self.listed[name] & ~inputs[name].present).sum()):
                 log.warning("%s: %d patients have only empty files, and so lack it.", name, empty)

@@ -84,15 +84,32 @@ class Patients:
     def records(self) -> dict[str, Records]:
         return {n: m.values for n, m in self.inputs.items() if isinstance(m.values, Records)}
 
-    def pack(self, rows: np.ndarray) -> dict[str, PackedBags | Records]:
+    def pack(
+        self, rows: np.ndarray, most: int | None = None, phase: float = 0.0
+    ) -> dict[str, PackedBags | Records]:
         taken = {name: modality.values.take(rows) for name, modality in self.inputs.items()}
-        return {name: own.pack() if isinstance(own, Bags) else own for name, own in taken.items()}
+        return {
+            n: own.pack(most, phase) if isinstance(own, Bags) else own for n, own in taken.items()
+        }
+
+    def without(self, name: str) -> Self:
+        """The same patients, none of whom has this modality."""
+        values, nobody = self.inputs[name].values, np.zeros(len(self), dtype=bool)
+        if isinstance(values, Bags):
+            values = replace(values, lengths=values.lengths * nobody)
+        else:
+            values = replace(values, present=nobody)
+        return replace(self, inputs=self.inputs | {name: replace(self.inputs[name], values=values)})
 
     def resident_on(self, device: torch.device) -> Patients:
         """Move the bags to a GPU for good, if they leave half of its free memory for the model."""
-        waiting = {name: bags for name, bags in self.bags.items() if bags.vectors.is_cpu}
-        needed = sum(bags.vectors.nbytes for bags in waiting.values())
+        held = {name: bags.vectors for name, bags in self.bags.items()}
+        waiting = {name: v for name, v in held.items() if isinstance(v, torch.Tensor) and v.is_cpu}
+        needed = sum(vectors.nbytes for vectors in waiting.values())
         if device.type != "cuda" or needed > torch.cuda.mem_get_info(device)[0] / 2:
             return self
-        moved = {n: replace(self.inputs[n], values=bags.to(device)) for n, bags in waiting.items()}
+        moved = {
+            name: replace(self.inputs[name], values=replace(self.bags[name], vectors=v.to(device)))
+            for name, v in waiting.items()
+        }
         return replace(self, inputs=self.inputs | moved)

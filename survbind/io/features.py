@@ -1,5 +1,6 @@
 """Bags of feature vectors, as CLAM, TRIDENT, STAMP and plain scripts save them."""
 
+import io
 import pickle
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -44,9 +45,35 @@ def read_features(path: Path) -> np.ndarray:
     return bag
 
 
-def write_features(path: Path, bag: np.ndarray) -> None:
-    with atomic_path(path) as scratch, h5py.File(scratch, "w") as file:
+def read_coords(path: Path) -> tuple[np.ndarray | None, dict[str, Any]]:
+    """Where each vector came from, if the file says, and all of its attributes."""
+    if _READERS.get(path.suffix.lower()) is not _read_hdf5:
+        return None, {}
+    with h5py.File(path, "r") as file:
+        parts = [file, *(file[key] for key in (*_KEYS, "coords") if key in file)]
+        attributes = {name: value for part in parts for name, value in part.attrs.items()}
+        return file["coords"][()] if "coords" in file else None, attributes
+
+
+def write_features(
+    path: Path,
+    bag: np.ndarray,
+    coords: np.ndarray | None = None,
+    attributes: Mapping[str, Any] | None = None,
+    encoder: str | None = None,
+) -> None:
+    """TRIDENT's layout: `attributes` go on `coords`, and the `encoder`'s name on `features`."""
+    # Built in memory, since HDF5 can crash the interpreter when the disk is full.
+    image = io.BytesIO()
+    with h5py.File(image, "w") as file:
         file["features"] = bag
+        if encoder:
+            file["features"].attrs["encoder"] = encoder
+        if coords is not None:
+            file["coords"] = coords
+            file["coords"].attrs.update(attributes or {})
+    with atomic_path(path) as scratch:
+        scratch.write_bytes(image.getbuffer())
 
 
 def _named_features(path: Path, entries: Mapping[str, Any]) -> Any:

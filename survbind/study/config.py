@@ -20,10 +20,12 @@ from lightning.pytorch.cli import LightningArgumentParser
 from survbind.data.base import TableDataModule
 from survbind.errors import InputError
 from survbind.models.trainable import TrainableModel
+from survbind.precision import fast_dtype
 from survbind.study.layers import Tree, interpolate, merge, nested, read_layer
 from survbind.study.tracking import WandbOptions
 
 TRAINING_COMMANDS = ("fit", "crossval")
+APPLYING_COMMANDS = ("validate", "test", "predict")
 _DEFAULTS: Tree = {
     "data": {"class_path": "survbind.data.CohortDataModule"},
     "model": {"class_path": "survbind.models.SurvBind"},
@@ -176,7 +178,7 @@ def _parser(command: str) -> LightningArgumentParser:
         help="Replace a finished run.",
     )
     add("--ckpt_path", type=str | None, help="A checkpoint to resume `fit` from, or to apply.")
-    if command not in TRAINING_COMMANDS:
+    if command in APPLYING_COMMANDS:
         add("--run", type=str | None, help="A run directory, or its model/ folder, to apply.")
     add(
         "--seed_everything", type=int, default=0, help="Seeds the weights, batches and inner split."
@@ -193,8 +195,8 @@ def _best_precision(accelerator: object) -> str:
     """Mixed precision on a GPU with tensor cores. On a CPU, layers this small gain nothing."""
     if accelerator not in ("auto", "gpu", "cuda") or not torch.cuda.is_available():
         return "32-true"
-    generation = torch.cuda.get_device_capability()[0]
-    return "bf16-mixed" if generation >= 8 else "16-mixed" if generation == 7 else "32-true"
+    mixed = {torch.bfloat16: "bf16-mixed", torch.float16: "16-mixed"}
+    return mixed.get(fast_dtype(torch.device("cuda")), "32-true")
 
 
 @contextmanager

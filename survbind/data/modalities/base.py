@@ -1,7 +1,7 @@
 """What every kind of modality provides."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from survbind.data.patients import Input, Side
+from survbind.data.streaming import MemoryBudget
 from survbind.encoders import FeatureStore
 from survbind.io.tables import MISSING_VALUE, Table
 
@@ -23,6 +24,7 @@ class Context:
     name: str
     store: FeatureStore
     device: torch.device
+    memory: MemoryBudget = field(default_factory=MemoryBudget)
 
 
 class Modality(ABC):
@@ -59,14 +61,17 @@ class Modality(ABC):
         """Read every row. An empty `schema` is filled in; a filled one is enforced."""
 
 
-def listed_files(table: Table, column: str, rows: np.ndarray | None = None) -> list[list[Path]]:
+def listed_files(
+    table: Table, column: str, rows: np.ndarray | None = None, folders: bool = False
+) -> list[list[Path]]:
     """The files that each cell names, separated by `;` and relative to the table."""
     files = []
     for row, cell in enumerate(table.text(column, MISSING_VALUE)):
         names = cell.replace("\\", "/").split(";") if rows is None or rows[row] else []
         names = [name.strip().strip('"') for name in names if name.strip()]
         files.append([table.path.parent / Path(name).expanduser() for name in dict.fromkeys(names)])
-    absent = [[file for file in listed if not file.is_file()] for listed in files]
+    exists = Path.exists if folders else Path.is_file
+    absent = [[file for file in listed if not exists(file)] for listed in files]
     if any(absent):
         table.refuse(
             np.array([bool(listed) for listed in absent]),

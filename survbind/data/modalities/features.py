@@ -1,15 +1,21 @@
 """Ready feature files."""
 
-from collections import Counter
+import logging
+import re
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
 from survbind.data.bags import Bags
 from survbind.data.modalities.base import Context, Modality, Schema, listed_files
 from survbind.data.patients import Input, Side
+from survbind.data.streaming import MemoryBudget, StoredVectors
 from survbind.errors import InputError
-from survbind.io.features import read_features
+from survbind.io.features import read_coords, read_features
 from survbind.io.tables import Table
+
+log = logging.getLogger(__name__)
 
 
 class Features(Modality):
@@ -34,30 +40,100 @@ class Features(Modality):
     def check(self, table: Table, schema: Schema) -> np.ndarray:
         return np.array([bool(files) for files in listed_files(table, self.column)])
 
-    def load(self, table: Table, schema: Schema, context: Context) -> Input:
-        bags: list[np.ndarray | None] = []
-        widths: Counter[int] = Counter()
-        first_of_width: dict[int, str] = {}
-        for row, files in enumerate(listed_files(table, self.column)):
-            parts = []
-            for file in files:
-                try:
-                    part = read_features(file)
-                except InputError as error:
-                    raise InputError(f"{table.place(row, self.column)}: {error}") from error
-                if len(part):
-                    parts.append(part)
-                    widths[part.shape[1]] += 1
-                    first_of_width.setdefault(
-                        part.shape[1], f"{table.place(row, self.column)}: {file}"
-                    )
-            bags.append(np.concatenate(parts) if parts and len(widths) == 1 else None)
+    def inspect_file(self, path: Path) -> None:
+        """Raise `InputError` if one of the named files could not be used."""
+        read_features(path)
 
-        others = "the model was trained on" if schema else "most other files have"
-        width = schema.setdefault("width", max(widths, key=widths.__getitem__, default=1))
-        if odd := [found for found in widths if found != width]:
-            raise InputError(
-                f"{first_of_width[odd[0]]} has vectors of width {odd[0]}, but {others} width "
-                f"{width}. Extract all of '{context.name}' with one encoder."
-            )
-        return Input(Bags.gather(bags, width), side=self.side, hub=self.hub)
+    def feature_files(self, table: Table, schema: Schema, context: Context) -> list[list[Path]]:
+        """Each row's feature files, in the order in which its cell names their sources."""
+        return listed_files(table, self.column)
+
+    def load(self, table: Table, schema: Schema, context: Context) -> Input:
+        reader = _BagReader(context.memory)
+        for row, files in enumerate(self.feature_files(table, schema, context)):
+            reader.add(files, table.place(row, self.column))
+        for fact, found in reader.facts.items():
+            _require_one(fact, found, schema, context.name)
+        return Input(reader.bags(schema.setdefault("width", 1)), side=self.side, hub=self.hub)
+
+
+class _BagReader:
+    """Reads each file once. The vectors are kept for as long as all of them fit in memory."""
+
+    def __init__(self, memory: MemoryBudget) -> None:
+        self.memory, self.held = memory, 0
+        self.kept: list[np.ndarray | None] | None = []
+        self.lengths: list[int] = []
+        self.means: list[np.ndarray] = []
+        self.files: list[Path] = []
+        self.places: list[np.ndarray] = []
+        self.facts: dict[str, dict[object, list[str]]] = {"width": {}, "named_encoder": {}}
+
+    def add(self, files: list[Path], place: str) -> None:
+        parts = [part for file in files if len(part := self._read(file, place))]
+        # Files of several widths are refused once all have been seen.
+        parts = parts if len(self.facts["width"]) == 1 else []
+        bag = np.concatenate(parts) if len(parts) > 1 else next(iter(parts), None)
+        self.lengths.append(0 if bag is None else len(bag))
+        if bag is not None:
+            self.means.append(bag.mean(axis=0))
+            if self.kept is not None and self.memory.claim(bag.nbytes):
+                self.held += bag.nbytes
+            else:
+                self.memory.left += self.held
+                self.kept, self.held = None, 0
+        if self.kept is not None:
+            self.kept.append(bag)
+
+    def bags(self, width: int) -> Bags:
+        places = np.concatenate(self.places or [np.empty((0, 3))])
+        located = places if np.isfinite(places[:, 1]).any() else None
+        if self.kept is not None:
+            return replace(Bags.gather(self.kept, width), places=located)
+        log.info("The features exceed half of data.memory_gb, so they stream from their files.")
+        lengths = np.array(self.lengths)
+        means = np.zeros((len(lengths), width), dtype=np.float32)
+        means[lengths > 0] = self.means
+        stored = StoredVectors(self.files, np.array([len(own) for own in self.places]), width)
+        return Bags(stored, np.cumsum(lengths) - lengths, lengths, means, located)
+
+    def _read(self, file: Path, place: str) -> np.ndarray:
+        try:
+            vectors = read_features(file)
+        except InputError as error:
+            raise InputError(f"{place}: {error}") from error
+        if len(vectors):
+            coords, attributes = read_coords(file)
+            # STAMP ends the name with a hash of its own code, which changes with each release.
+            encoder = str(attributes.get("encoder", attributes.get("extractor", "")))
+            facts = vectors.shape[1], re.sub(r"-[0-9a-f]{8}$", "", encoder)
+            for found, value in zip(self.facts.values(), facts, strict=True):
+                if value:
+                    found.setdefault(value, []).append(f"{place}: {file}")
+            self.places.append(_places(len(self.files), coords, len(vectors)))
+            self.files.append(file)
+        return vectors
+
+
+def _places(file: int, coords: np.ndarray | None, count: int) -> np.ndarray:
+    """Tools store pixels or microns, so a tile's width is taken as the commonest step."""
+    places = np.full((count, 3), np.nan, dtype=np.float32)
+    places[:, 0] = file
+    if coords is not None and coords.shape == (count, 2):
+        steps = np.abs(np.diff(coords[np.lexsort(coords.T)].astype(float), axis=0)).max(axis=1)
+        sizes, counts = np.unique(steps[steps > 0].round(1), return_counts=True)
+        places[:, 1:] = coords / (sizes[counts.argmax()] if sizes.any() else 1)
+    return places
+
+
+def _require_one(fact: str, found: dict[object, list[str]], schema: Schema, name: str) -> None:
+    if not found:
+        return
+    others = "the model was trained on" if fact in schema else "most other files have"
+    usual = schema.setdefault(fact, max(found, key=lambda value: len(found[value])))
+    label = "width {}" if fact == "width" else "the encoder '{}'"
+    if odd := [value for value in found if value != usual]:
+        raise InputError(
+            f"{found[odd[0]][0]} has vectors of {label.format(odd[0])}, but {others} "
+            f"{label.format(usual)}. Extract all of '{name}' with one encoder."
+        )

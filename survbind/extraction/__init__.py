@@ -1,0 +1,1 @@
+"""Raw slides and scans to features."""
