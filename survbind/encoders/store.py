@@ -2,9 +2,11 @@
 
 import hashlib
 import json
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
+import h5py
 import numpy as np
 
 from survbind.errors import InputError
@@ -27,9 +29,29 @@ class FeatureStore:
 
     root: Path
 
+    def __post_init__(self) -> None:
+        for folder in self.root.glob("*/v*-*"):
+            found = re.fullmatch(r"v(\d+)-[0-9a-f]{32}", folder.name)
+            if found and int(found[1]) > FORMAT_VERSION:
+                raise InputError(
+                    f"{folder} is in version {found[1]} of the feature store's format, and this "
+                    f"survbind reads up to {FORMAT_VERSION}. Upgrade survbind, or choose another "
+                    "folder with --data.features."
+                )
+
+    def folder(self, modality: str, encoder_key: str) -> Path:
+        return self.root / modality / f"v{FORMAT_VERSION}-{encoder_key}"
+
     def entry(self, modality: str, encoder_key: str, content: object) -> Path:
-        folder = self.root / modality / f"v{FORMAT_VERSION}-{encoder_key}"
-        return folder / f"{content_key(content)}.h5"
+        return self.folder(modality, encoder_key) / f"{content_key(content)}.h5"
+
+    def count(self, entry: Path) -> int | None:
+        """The number of stored vectors, from the header. None if it is absent or damaged."""
+        try:
+            with h5py.File(entry, "r") as file:
+                return len(file["features"])
+        except (OSError, KeyError):
+            return None
 
     def read(self, entry: Path) -> np.ndarray | None:
         """The stored bag, or None if it is absent or damaged and so has to be encoded."""
@@ -42,7 +64,10 @@ class FeatureStore:
         try:
             write_features(entry, bag)
         except OSError as error:
-            raise InputError(
-                f"The feature store {self.root} cannot be written ({error}). "
-                "Free some space, or choose another folder with --data.features."
-            ) from error
+            raise self.unwritable(error) from error
+
+    def unwritable(self, cause: OSError) -> InputError:
+        return InputError(
+            f"The feature store {self.root} cannot be written ({cause}). "
+            "Free some space, or choose another folder with --data.features."
+        )

@@ -41,6 +41,28 @@ def model_folder(name: str) -> Path:
     )
 
 
+def model_file(name: str, filename: str) -> Path:
+    """The checkpoint `name`, or the one called `filename` in that folder or hub model."""
+    path = Path(name).expanduser()
+    if path.exists() or path.suffix == Path(filename).suffix:
+        if not (file := path / filename if path.is_dir() else path).is_file():
+            raise InputError(f"The weights {file} do not exist. Correct the encoder's `model`.")
+        return file
+
+    from huggingface_hub import hf_hub_download
+
+    for offline in (True, False):
+        try:
+            return Path(hf_hub_download(name, filename, local_files_only=offline))
+        except Exception as error:  # the hub client raises its HTTP library's errors too
+            failure = str(error).strip().splitlines()[0]
+    raise InputError(
+        f"The encoder '{name}' is not a file, and could not be downloaded ({failure}). Check the "
+        f"name, or run `hf download {name} {filename} --local-dir DIR` on a machine with internet "
+        "access and give DIR as the encoder's `model`."
+    )
+
+
 def fingerprint(folder: Path) -> str:
     """A hash of the weights, configuration and vocabulary, wherever they are stored."""
     files = weight_files(folder) + [f for pattern in _SETTINGS for f in folder.glob(pattern)]
