@@ -1,0 +1,83 @@
+"""One pass over a slide, from top to bottom, that cuts out its tiles of tissue."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+
+import numpy as np
+import torch
+from PIL import Image, ImageDraw
+
+from survbind.extraction.tiling import Grid
+from survbind.extraction.tissue import has_colour, tissue_share
+from survbind.io.slide_levels import Cutter
+
+_PIXELS_A_JOB = 32 * 224**2
+_THUMBNAIL_SIDE = 1280
+_OUTLINE = (0, 150, 60)
+
+Tiles = tuple[np.ndarray, np.ndarray]
+
+
+class Sweep:
+    """A slide's tiles as jobs for any threads, and the picture that shows which were kept.
+
+    Where the pyramid has a smaller level, that is the picture, and spares reading bare glass.
+    Otherwise every tile is read, and the picture is made from them.
+    """
+
+    def __init__(self, grid: Grid) -> None:
+        self.grid = grid
+        self._cell = int(np.clip(_THUMBNAIL_SIDE // max(grid.columns, grid.rows), 4, 56))
+        size = grid.columns * self._cell, grid.rows * self._cell
+        overview = grid.slide.level_for(grid.side / self._cell)
+        self._surveyed = overview.index > grid.level.index
+        self._worth_reading = np.ones((grid.rows, grid.columns), bool)
+        if self._surveyed:
+            box = *grid.origin, grid.columns * grid.side, grid.rows * grid.side
+            self._picture = np.asarray(grid.slide.read(box, size))
+            coloured = self._by_cell(has_colour(self._picture)).mean((2, 3))
+            self._worth_reading = coloured >= grid.tiling.min_tissue / 3
+        else:
+            self._picture = np.empty((size[1], size[0], 3), np.uint8)
+
+    def jobs(self) -> Iterator[Callable[[], Tiles]]:
+        """Functions that each give some cells, in reading order, and their uint8 tiles."""
+        grid = self.grid
+        cells = np.argwhere(self._worth_reading)[:, ::-1]
+        cutter, count = Cutter(grid.level), max(1, _PIXELS_A_JOB // grid.level_side**2)
+        for start in range(0, len(cells), count):
+            some = cells[start : start + count]
+            corners = np.rint(grid.coords(some) / grid.level.downsample).astype(int).tolist()
+            yield partial(self._read, some, cutter.plan(corners, (grid.level_side,) * 2))
+
+    def thumbnail(self, kept: np.ndarray) -> Image.Image:
+        """The slide with each kept cell outlined. Every job must have run."""
+        image = Image.fromarray(self._picture)
+        draw = ImageDraw.Draw(image)
+        for x, y in (kept * self._cell).tolist():
+            draw.rectangle((x, y, x + self._cell, y + self._cell), outline=_OUTLINE)
+        return image
+
+    def _read(self, cells: np.ndarray, cut: Callable[[], np.ndarray]) -> Tiles:
+        tiles, tiling = cut(), self.grid.tiling
+        if not self._surveyed:
+            step = max(1, self.grid.level_side // (2 * self._cell))
+            small = _resized(np.ascontiguousarray(tiles[:, ::step, ::step]), self._cell)
+            self._by_cell(self._picture)[cells[:, 1], cells[:, 0]] = small
+        microns = tiling.microns_per_pixel * tiling.pixels / self.grid.level_side
+        kept = tissue_share(tiles, microns) >= tiling.min_tissue
+        return cells[kept], _resized(tiles if kept.all() else tiles[kept], tiling.pixels)
+
+    def _by_cell(self, picture: np.ndarray) -> np.ndarray:
+        """A view of `picture` whose first two axes are the grid's rows and columns."""
+        shape = self.grid.rows, self._cell, self.grid.columns, self._cell, *picture.shape[2:]
+        return picture.reshape(shape).swapaxes(1, 2)
+
+
+def _resized(tiles: np.ndarray, side: int) -> np.ndarray:
+    if tiles.shape[1] == side or not len(tiles):
+        return tiles.reshape(-1, side, side, 3)
+    # On 8-bit pixels torch has Pillow's filter, at several times its speed.
+    images = torch.from_numpy(tiles).permute(0, 3, 1, 2)
+    images = torch.nn.functional.interpolate(images, (side, side), mode="bicubic", antialias=True)
+    return images.permute(0, 2, 3, 1).numpy()
