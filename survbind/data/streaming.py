@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 from typing import TypeVar
 
@@ -47,7 +48,7 @@ class StoredVectors:
         file_of = np.searchsorted(ends, rows, side="right")
         vectors = torch.empty(len(rows), self.width)
         bounds = np.flatnonzero(np.diff(file_of, prepend=-1, append=-1))
-        for start, stop in zip(bounds[:-1], bounds[1:], strict=True):
+        for start, stop in pairwise(bounds):
             file = file_of[start]
             bag = read_features(self.files[file])
             if bag.shape != (self.lengths[file], self.width):

@@ -89,10 +89,13 @@ class SurvivalModule(TrainableModel):
         require_trainable(data.patients.take(split.train))
 
     def train_on(self, data: TableDataModule, session: Session) -> None:
-        trainer = session.trainer(_EPOCHS)
+        if checkpoint := session.finished():
+            self.on_load_checkpoint(checkpoint)
+            return
+        trainer, start = session.trainer(_EPOCHS), session.interrupted() or session.resume_from
         # NumPy's idle BLAS threads spin, and would take the cores from PyTorch's.
         with threadpool_limits(1, "blas"):
-            trainer.fit(self, datamodule=data, ckpt_path=session.resume_from, weights_only=True)
+            trainer.fit(self, datamodule=data, ckpt_path=start, weights_only=True)
         trainer.save_checkpoint(session.checkpoint, weights_only=False)
 
     def summary(self) -> dict[str, float]:

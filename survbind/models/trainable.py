@@ -15,20 +15,45 @@ from survbind.data.splits import Split
 from survbind.models.layout import Layout
 from survbind.models.prediction import Prediction
 
+IDENTITY_KEY = "survbind_identity"
+
 
 class TrainerFactory(Protocol):
     def __call__(self, epochs: int, **settings: Any) -> Trainer:
         """A trainer with the user's settings, and these for any that the user left null."""
 
 
+def snapshot_of(checkpoint: Path) -> Path:
+    """Where the latest epoch is kept while training is under way."""
+    return checkpoint.with_suffix(".running.ckpt")
+
+
 @dataclass(frozen=True)
 class Session:
-    """How to train: with which trainers, on which device, and into and from which checkpoint."""
+    """How to train: with which trainers, on which device, and into which checkpoint.
+
+    Args:
+        resume_from: A checkpoint that the user gave, to go on from.
+        identity: Marks the checkpoints that this same run wrote before it was interrupted.
+    """
 
     trainer: TrainerFactory
     device: torch.device
     checkpoint: Path
     resume_from: Path | None = None
+    identity: str = ""
+
+    def finished(self) -> dict[str, Any] | None:
+        """The contents of `checkpoint`, if this run has already written it."""
+        return self._own(self.checkpoint)
+
+    def interrupted(self) -> Path | None:
+        """The checkpoint of the last epoch that this run saved."""
+        return snapshot_of(self.checkpoint) if self._own(snapshot_of(self.checkpoint)) else None
+
+    def _own(self, path: Path) -> dict[str, Any] | None:
+        content = torch.load(path, "cpu", weights_only=True) if path.is_file() else {}
+        return content if content.get(IDENTITY_KEY) == self.identity else None
 
 
 class TrainableModel(LightningModule, ABC):
@@ -39,6 +64,9 @@ class TrainableModel(LightningModule, ABC):
     def __init__(self) -> None:
         super().__init__()
         self.layout: Layout = {}
+
+    def configure_data(self, data: TableDataModule) -> None:
+        """Ask, before it loads, for anything that it would otherwise leave out."""
 
     @abstractmethod
     def check(self, data: TableDataModule, split: Split) -> None:

@@ -16,11 +16,18 @@ from jsonargparse import ArgumentError, Namespace
 from lightning import Trainer
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch.cli import LightningArgumentParser
+from lightning.pytorch.plugins import CheckpointIO
+from lightning.pytorch.plugins.environments import (
+    ClusterEnvironment,
+    SLURMEnvironment,
+    TorchElasticEnvironment,
+)
 
 from survbind.data.base import TableDataModule
 from survbind.errors import InputError
 from survbind.models.trainable import TrainableModel
 from survbind.precision import fast_dtype
+from survbind.study.checkpoints import AtomicCheckpoints
 from survbind.study.layers import Tree, interpolate, merge, nested, read_layer
 from survbind.study.tracking import WandbOptions
 
@@ -81,7 +88,7 @@ class Config:
         return self.values[key]
 
     def tree(self) -> Tree:
-        return yaml.safe_load(self.parser.dump(self.values, skip_none=False, skip_validation=True))
+        return yaml.safe_load(self.parser.dump(self.values, skip_unset=False, skip_validation=True))
 
     def data(self) -> TableDataModule:
         return self._instantiate("data")
@@ -101,11 +108,8 @@ class Config:
             "enable_progress_bar": sys.stdout.isatty(),
         }
         arguments |= {name: value for name, value in settings.items() if arguments[name] is None}
-        configured = arguments["callbacks"] or []
-        arguments["callbacks"] = [
-            *(configured if isinstance(configured, list) else [configured]),
-            *callbacks,
-        ]
+        arguments["callbacks"] = [*_as_list(arguments["callbacks"]), *callbacks]
+        arguments["plugins"] = _with_our_plugins(_as_list(arguments["plugins"]))
         if any(type(callback).__name__ == "ModelCheckpoint" for callback in arguments["callbacks"]):
             arguments["enable_checkpointing"] = True
         if any(word in str(arguments["strategy"]) for word in ("spawn", "fork", "notebook")):
@@ -178,6 +182,12 @@ def _parser(command: str) -> LightningArgumentParser:
         help="Replace a finished run.",
     )
     add("--ckpt_path", type=str | None, help="A checkpoint to resume `fit` from, or to apply.")
+    add(
+        "--checkpoint_every",
+        type=float,
+        default=60.0,
+        help="Seconds between the saved epochs from which a killed run resumes.",
+    )
     if command in APPLYING_COMMANDS:
         add("--run", type=str | None, help="A run directory, or its model/ folder, to apply.")
     add(
@@ -189,6 +199,19 @@ def _parser(command: str) -> LightningArgumentParser:
     parser.add_class_arguments(WandbOptions, "wandb")
     parser.set_defaults({f"trainer.{name}": value for name, value in _TRAINER_DEFAULTS.items()})
     return parser
+
+
+def _as_list(given: Any) -> list[Any]:
+    return given if isinstance(given, list) else [given] if given else []
+
+
+def _with_our_plugins(plugins: list[Any]) -> list[Any]:
+    ours: dict[type, Any] = {CheckpointIO: AtomicCheckpoints()}
+    if SLURMEnvironment.detect() and not TorchElasticEnvironment.detect():
+        # Lightning's requeueing would resume every later fold from one fold's checkpoint.
+        ours[ClusterEnvironment] = SLURMEnvironment(auto_requeue=False)
+    given = [kind for kind in ours if any(isinstance(plugin, kind) for plugin in plugins)]
+    return plugins + [plugin for kind, plugin in ours.items() if kind not in given]
 
 
 def _best_precision(accelerator: object) -> str:

@@ -13,7 +13,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from lightning import Callback, LightningModule, Trainer
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 from torch import Tensor, nn
@@ -28,6 +27,7 @@ from survbind.study.layers import Tree
 
 FORMAT_VERSION = 1
 MANIFEST = "model.json"
+MANIFEST_KEY = "survbind_manifest"  # makes any checkpoint enough to predict from
 
 
 @dataclass
@@ -115,7 +115,7 @@ class Trained:
     def load_checkpoint(cls, path: Path) -> Trained:
         try:
             checkpoint = torch.load(path, map_location="cpu", weights_only=True)
-            manifest = _supported(checkpoint["survbind_manifest"], path)
+            manifest = _supported(checkpoint[MANIFEST_KEY], path)
         except (OSError, KeyError, RuntimeError, pickle.UnpicklingError) as error:
             raise InputError(
                 f"{path} is not a checkpoint that survbind wrote. Check the path."
@@ -133,18 +133,6 @@ class Trained:
             model.restore(entry, state)
             trained.folds.append(TrainedFold(entry["name"], model, entry["trained_on"]))
         return trained
-
-
-class ManifestInCheckpoints(Callback):
-    """Makes any checkpoint enough to predict from."""
-
-    def __init__(self, trained: Trained, fold: TrainedFold) -> None:
-        self.trained, self.fold = trained, fold
-
-    def on_save_checkpoint(
-        self, trainer: Trainer, module: LightningModule, checkpoint: dict[str, Any]
-    ) -> None:
-        checkpoint["survbind_manifest"] = self.trained.manifest([self.fold])
 
 
 def model_folder_of(run: Path) -> Path:

@@ -107,7 +107,7 @@ class SurvBind(SurvivalModule):
         self._targets = self._targets.to(self.device)
         self._total_steps = self.trainer.estimated_stepping_batches
         for batch in self.trainer.datamodule.train_dataloader():  # type: ignore[attr-defined]
-            if self.alignment.full:
+            if self.alignment.full or self.global_step:
                 break
             self._alignment_loss(self(batch), batch)
 
