@@ -1,5 +1,5 @@
 # SurvBind as its paper describes it. Values marked "ours" are ones that the paper does not give.
-# `slide` and `scan` name files of PLIP tile features and of SAM-Med3D window features.
+# `slide` and `scan` name slides and CT or MRI, or else their ready features (.h5, .pt, .npy).
 # To use this recipe on another cohort's modalities, see docs/configuration.md.
 data:
   class_path: survbind.data.CohortDataModule
@@ -7,11 +7,23 @@ data:
     batch_size: 1
     modalities:
       slide:
-        class_path: survbind.data.Features
-        init_args: {column: slide, side: image, hub: true}
+        class_path: survbind.data.Slides
+        init_args:
+          column: slide
+          side: image
+          hub: true
+          encoder:
+            class_path: survbind.encoders.TransformersTiles
+            init_args: {model: vinid/plip}
+          tiling: {pixels: 224, microns_per_pixel: 1.0}
       scan:
-        class_path: survbind.data.Features
-        init_args: {column: scan, side: image}
+        class_path: survbind.data.Volumes
+        init_args:
+          column: scan
+          side: image
+          encoder:
+            class_path: survbind.encoders.SamMed3D
+            init_args: {model: blueyo0/SAM-Med3D}
       report:
         class_path: survbind.data.Text
         init_args:

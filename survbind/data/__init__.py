@@ -2,6 +2,15 @@
 
 from survbind.data.chest.datamodule import ChestXrayDataModule
 from survbind.data.datamodule import CohortDataModule
-from survbind.data.modalities import Columns, Features, Modality, Text
+from survbind.data.modalities import Columns, Features, Modality, Slides, Text, Volumes
 
-__all__ = ["ChestXrayDataModule", "CohortDataModule", "Columns", "Features", "Modality", "Text"]
+__all__ = [
+    "ChestXrayDataModule",
+    "CohortDataModule",
+    "Columns",
+    "Features",
+    "Modality",
+    "Slides",
+    "Text",
+    "Volumes",
+]

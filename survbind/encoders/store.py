@@ -8,6 +8,7 @@ from pathlib import Path
 
 import h5py
 import numpy as np
+from filelock import BaseFileLock, FileLock
 
 from survbind.errors import InputError
 from survbind.io.features import read_features, write_features
@@ -44,6 +45,10 @@ class FeatureStore:
 
     def entry(self, modality: str, encoder_key: str, content: object) -> Path:
         return self.folder(modality, encoder_key) / f"{content_key(content)}.h5"
+
+    def lock(self, modality: str, work: object) -> BaseFileLock:
+        """A claim on some work, which the system releases however its process ends."""
+        return FileLock(self.root / modality / ".claims" / content_key(work), thread_local=False)
 
     def count(self, entry: Path) -> int | None:
         """The number of stored vectors, from the header. None if it is absent or damaged."""

@@ -7,13 +7,13 @@ remembered for as long as the files keep their path, size and times, so a rerun 
 import csv
 import hashlib
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import pandas as pd
-from filelock import BaseFileLock, FileLock
+from filelock import BaseFileLock
 
 from survbind.encoders.store import FeatureStore, content_key
 from survbind.errors import InputError
@@ -44,7 +44,7 @@ class Source:
         facts = [(name, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for name, s in statuses]
         return cls(path, files, content_key([str(path.resolve()), facts]))
 
-    def content_hash(self) -> str:
+    def hashes(self) -> list[str]:
         hashes = []
         try:
             for file in self.files:
@@ -52,39 +52,47 @@ class Source:
                     hashes.append(hashlib.file_digest(stream, "sha256").hexdigest())
         except OSError as error:
             raise _unreadable(self.path, error) from error
-        return content_key(sorted(hashes))[:_HASH_LENGTH]
+        return sorted(hashes)
 
 
 class Entries:
     """The part of the store that one extractor fills for one modality.
 
     Args:
-        encoder: What each entry says that it was made by.
+        extractor: As it is when told nothing about particular files.
+        supplied: What the user says of a file, such as its resolution. That is part of the address
+            of the files that need it alone, so saying it of one file does not redo the others.
     """
 
-    def __init__(self, store: FeatureStore, modality: str, key: str, encoder: str) -> None:
-        self.store, self.modality, self.encoder = store, modality, encoder
-        self.folder = store.folder(modality, key)
-        self._hashes = self.folder.parent / ".hashes"
+    def __init__(
+        self,
+        store: FeatureStore,
+        modality: str,
+        extractor: Extractor,
+        supplied: Callable[[Path], object] = lambda path: None,
+    ) -> None:
+        self.store, self.modality = store, modality
+        self.extractor, self.supplied = extractor, supplied
+        key = extractor.key()
+        self.folder, self.encoder = store.folder(modality, key), f"survbind-{key}"
 
     def known(self, source: Source) -> Path | None:
         """The source's address, if that can be told without reading it."""
         with suppress(OSError, UnicodeError):
-            if len(digest := (self._hashes / source.signature).read_text()) == _HASH_LENGTH:
+            if len(digest := self._memo(source).read_text()) == _HASH_LENGTH:
                 return self._entry(source, digest)
         return None
 
     def identify(self, source: Source) -> Path:
         """The source's address, from its content."""
-        digest = source.content_hash()
+        digest = content_key([source.hashes(), self._needed(source.path)])[:_HASH_LENGTH]
         # Only time is lost if this fails, so a store that is read-only still serves its entries.
         with suppress(OSError):
-            write_text(self._hashes / source.signature, digest)
+            write_text(self._memo(source), digest)
         return self._entry(source, digest)
 
-    def lock(self, name: str) -> BaseFileLock:
-        """A lock that the system releases when its process ends, however it ends."""
-        return FileLock(self.folder / ".claims" / content_key(name), thread_local=False)
+    def lock(self, path: Path) -> BaseFileLock:
+        return self.store.lock(self.modality, [self.folder.name, str(path.resolve())])
 
     def write(self, entry: Path, extracted: Extracted) -> None:
         try:
@@ -103,9 +111,21 @@ class Entries:
         index = self.folder / "index.csv"
         rows = {str(source.resolve()): entry.name for source, entry in entries.items()}
         if not rows.items() <= _read_index(index).items():
-            with suppress(OSError), self.lock("index"):
+            with suppress(OSError), self.lock(index):
                 rows = _read_index(index) | rows
                 write_table(index, pd.DataFrame(rows.items(), columns=["source", "features"]))
+
+    def _memo(self, source: Source) -> Path:
+        name = content_key([source.signature, self.supplied(source.path)])
+        return self.folder.parent / ".hashes" / name
+
+    def _needed(self, path: Path) -> object:
+        if (supplied := self.supplied(path)) is not None:
+            try:
+                self.extractor.inspect(path)
+            except InputError:
+                return supplied
+        return None
 
     def _entry(self, source: Source, digest: str) -> Path:
         stem = re.sub(r"[^\w.-]+", "_", _SUFFIX.sub("", source.path.name)).lstrip(".")

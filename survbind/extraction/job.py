@@ -30,22 +30,12 @@ _LOG_FILE_SECONDS = 30
 
 @dataclass
 class Outcome:
-    """What became of each input. All that are in `entries` have features, or are `empty`."""
+    """What became of each input. `extracted` by this process, and `empty`, are among `entries`."""
 
     entries: dict[Path, Path] = field(default_factory=dict)
     extracted: set[Path] = field(default_factory=set)
     empty: set[Path] = field(default_factory=set)
     failures: dict[Path, InputError] = field(default_factory=dict)
-
-    def counts(self) -> dict[str, int]:
-        """Each input counts once. Those that another process extracted count as stored."""
-        extracted = len(self.extracted - self.empty)
-        return {
-            "stored": len(self.entries) - len(self.empty) - extracted,
-            "extracted": extracted,
-            "empty": len(self.empty),
-            "unreadable": len(self.failures),
-        }
 
 
 @dataclass(frozen=True)
@@ -102,7 +92,7 @@ class Job:
                 self._claims.popitem()[1].lock.release()
 
     def _settled(self, path: Path) -> bool:
-        """Whether the input is in the store or is gone, as far as can be told without reading."""
+        """Whether the input is stored or is bad, as far as can be told without reading it."""
         try:
             entry = self.entries.known(Source.of(path, self.extractor))
         except InputError as error:
@@ -112,9 +102,7 @@ class Job:
 
     def _claim(self, path: Path) -> bool:
         """Whether this process is now the one that has to extract the input."""
-        if self._settled(path):
-            return False
-        lock = self.entries.lock(str(path.resolve()))
+        lock = self.entries.lock(path)
         refusal = None
         try:
             lock.acquire(blocking=False)

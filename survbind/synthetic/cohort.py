@@ -1,4 +1,4 @@
-"""A simulated cancer cohort: slide and scan features, reports, notes and clinical columns.
+"""A simulated cancer cohort: slides and scans or their features, reports, notes and columns.
 
 Two hidden factors drive a Weibull hazard, along with age. Slides and scans show the tumour's
 aggressiveness; reports, notes and stage show its spread. Each does so with its own noise.
@@ -11,15 +11,20 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
+from survbind.errors import InputError
 from survbind.io.atomic import write_text
 from survbind.io.tables import write_table
 from survbind.synthetic.common import WEIBULL_SHAPE, draw_outcomes, start_cohort
 from survbind.synthetic.reports import clinical_note, pathology_report
+from survbind.synthetic.slides import draw_slide, write_slide
+from survbind.synthetic.volumes import draw_scan, write_volume
 
 Signal = Literal["linear", "focal"]
 _SCALE_IN_DAYS = 2000.0
 _FOCAL_TILES = 3
 _TRAITS = 6
+_SLIDE_MICRONS = 672
+_SCAN_SUFFIXES = (".nii.gz", ".nrrd", ".nii.gz", "", ".nii.gz")  # none: a DICOM series
 
 
 @dataclass(frozen=True)
@@ -42,6 +47,7 @@ def generate_cohort(
     missing: float = 0.3,
     tiles: int = 30,
     width: int = 32,
+    raw: bool = False,
 ) -> Truth:
     """Write `patients.csv` and the files that it names.
 
@@ -52,7 +58,10 @@ def generate_cohort(
         missing: The chance of lacking a scan, and of lacking notes. For a hub, a third of it.
         tiles: The mean number of vectors in a slide.
         width: Of slide and scan vectors.
+        raw: Write pyramidal slides and CT scans in place of their features.
     """
+    if raw and signal != "linear":
+        raise InputError("Raw slides and scans are simulated with the linear signal alone.")
     folder, random = Path(folder), np.random.default_rng(seed)
     start_cohort(folder, patients)
     aggressiveness, spread, age = random.standard_normal((3, patients))
@@ -87,6 +96,10 @@ def generate_cohort(
             elif column == "report":
                 cells[row] = f"reports/{ids[row]}.txt"
                 write_text(folder / cells[row], pathology_report(random, in_report[row], ids[row]))
+            elif raw:
+                cells[row] = _write_raw(
+                    random, folder, column, ids[row], row, images[column].level[row]
+                )
             else:
                 cells[row] = f"{column}s/{ids[row]}.npy"
                 (folder / cells[row]).parent.mkdir(parents=True, exist_ok=True)
@@ -95,6 +108,19 @@ def generate_cohort(
     table["split"] = np.where(np.arange(patients) % 4 == 3, "test", "train")
     write_table(folder / "patients.csv", table)
     return Truth(folder / "patients.csv", log_ratio)
+
+
+def _write_raw(
+    random: np.random.Generator, folder: Path, column: str, name: str, row: int, level: float
+) -> str:
+    (folder / f"{column}s").mkdir(exist_ok=True)
+    if column == "slide":
+        cell = f"slides/{name}.svs"
+        write_slide(folder / cell, draw_slide(random, level, _SLIDE_MICRONS), 1.0)
+    else:
+        cell = f"scans/{name}{_SCAN_SUFFIXES[row % len(_SCAN_SUFFIXES)]}"
+        write_volume(folder / cell, *draw_scan(random, level))
+    return cell
 
 
 class _Imager:
