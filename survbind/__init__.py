@@ -1,6 +1,31 @@
 """Survival prediction from incomplete clinical data."""
 
-from survbind.api import crossval, demo, evaluate, fit, predict, test, validate
+from survbind.api import (
+    check,
+    compare,
+    crossval,
+    demo,
+    evaluate,
+    explain,
+    extract,
+    fit,
+    predict,
+    test,
+    validate,
+)
 from survbind.errors import InputError
 
-__all__ = ["InputError", "crossval", "demo", "evaluate", "fit", "predict", "test", "validate"]
+__all__ = [
+    "InputError",
+    "check",
+    "compare",
+    "crossval",
+    "demo",
+    "evaluate",
+    "explain",
+    "extract",
+    "fit",
+    "predict",
+    "test",
+    "validate",
+]

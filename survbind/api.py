@@ -6,10 +6,13 @@ import json
 from collections.abc import Mapping, Sequence
 from importlib.resources import files
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from survbind.metrics.scoring import Metrics
+    from survbind.study.checking import Findings
+    from survbind.study.comparison import Comparison
     from survbind.study.result import Result
 
 Layer = str | Path | Mapping[str, Any]
@@ -34,6 +37,23 @@ def crossval(
 ) -> Result:
     """Cross-validate by patient. The arguments are those of `fit`."""
     return _call("crossval", configs, {"out": out, **(overrides or {})})
+
+
+def compare(
+    *configs: Layer, out: str | Path | None = None, overrides: Overrides | None = None
+) -> Comparison:
+    """Run the models under `compare` on the same folds. The arguments are those of `fit`."""
+    return _call("compare", configs, {"out": out, **(overrides or {})})
+
+
+def extract(*configs: Layer, overrides: Overrides | None = None) -> dict[str, dict[str, int]]:
+    """Fill the feature store, and count each modality's inputs. Arguments are as for `fit`."""
+    return _call("extract", configs, overrides or {})
+
+
+def check(*configs: Layer, overrides: Overrides | None = None) -> Findings:
+    """List every problem of a cohort, and train nothing. Arguments are as for `fit`."""
+    return _call("check", configs, overrides or {})
 
 
 def validate(
@@ -71,6 +91,18 @@ def predict(
         overrides: Command-line options by name, such as `{"data.horizons": [730]}`.
     """
     return _apply("predict", run, table, out, overrides)
+
+
+def explain(
+    run: str | Path,
+    table: str | Path | None = None,
+    out: str | Path | None = None,
+    overrides: Overrides | None = None,
+    patients: Sequence[str] | None = None,
+) -> Path:
+    """Write a page for each of `patients`, or for all, and give the folder. See `predict`."""
+    chosen = {} if patients is None else {"patients": list(patients)}
+    return _apply("explain", run, table, out, {**(overrides or {}), **chosen})
 
 
 def evaluate(
@@ -122,15 +154,21 @@ def demo(
 
 def run_command(
     command: str, arguments: Sequence[str], layers: Sequence[dict[str, Any]] = ()
-) -> Result | None:
+) -> Any:
     """Run a command that takes a config. Under DDP, only the first process gets a result."""
-    from survbind.study.applying import apply
-    from survbind.study.config import TRAINING_COMMANDS, Config
-    from survbind.study.training import train
+    from survbind.study.config import APPLYING_COMMANDS, TRAINING_COMMANDS, Config
+    from survbind.study.console import quieten_lightning
 
+    quieten_lightning()
+    if command == "explain":
+        return resolve_name("survbind.study.explaining:explain")(arguments, layers)
+    if command in APPLYING_COMMANDS:
+        return resolve_name("survbind.study.applying:apply")(command, arguments, layers)
+    config = Config.parse(command, arguments, layers)
     if command in TRAINING_COMMANDS:
-        return train(command, Config.parse(command, arguments, layers))
-    return apply(command, arguments, layers)
+        return resolve_name("survbind.study.training:train")(command, config)
+    module = {"check": "checking", "compare": "comparing", "extract": "extracting"}[command]
+    return resolve_name(f"survbind.study.{module}:{command}")(config)
 
 
 def _apply(
@@ -139,12 +177,12 @@ def _apply(
     table: str | Path | None,
     out: str | Path | None,
     overrides: Overrides | None,
-) -> Result:
+) -> Any:
     given = {"run": run, "data.table": table, "out": out}
     return _call(command, (), {k: v for k, v in given.items() if v} | dict(overrides or {}))
 
 
-def _call(command: str, configs: Sequence[Layer], options: Overrides) -> Result:
+def _call(command: str, configs: Sequence[Layer], options: Overrides) -> Any:
     from survbind.study.layers import read_layer
 
     layers = [
@@ -164,7 +202,7 @@ def _arguments(options: Overrides) -> list[str]:
     ]
 
 
-def _first_process(result: Result | None) -> Result:
+def _first_process(result: Any) -> Any:
     """DDP runs the caller's script in every process. The others have no more to do."""
     if result is None:
         raise SystemExit(0)

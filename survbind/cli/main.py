@@ -5,24 +5,24 @@ from __future__ import annotations
 import argparse
 import logging
 import sys
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from survbind import api
+from survbind.cli.show import show
 from survbind.errors import InputError
-
-if TYPE_CHECKING:
-    from survbind.study.result import Result
 
 _MODELS = ("survbind", "mranet")
 _CONFIGURED = {
     "fit": "train one model, and score the test split if there is one",
     "crossval": "cross-validate by patient; the run predicts as the ensemble of its folds",
+    "compare": "run baselines and ablations on the same folds, into one table",
+    "extract": "turn raw slides, scans and texts into features, and nothing else",
+    "check": "list every problem of a table and its files, and train nothing",
     "validate": "score a trained model on its validation patients",
     "test": "score a trained model on its test patients, or on another cohort",
     "predict": "predict new patients; no outcomes are needed",
+    "explain": "write a page for each patient, on what their prediction rests on",
 }
 
 
@@ -38,16 +38,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
         elif options.command == "simulate":
             _simulate(options)
         else:
-            _quieten_lightning()
-            if options.command == "demo":
-                for model in [options.only] if options.only else _MODELS:
-                    print(f"\n{model}, on a simulated cohort", flush=True)
-                    _show(api.demo(model, options.out, options.patients, rest))
-            elif result := api.run_command(options.command, rest):
-                _show(result)
+            return _run_configured(options, rest)
     except (InputError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 2
+    except KeyboardInterrupt:
+        print("\nInterrupted. The same command goes on from here.", file=sys.stderr)
+        return 130
     return 0
 
 
@@ -114,21 +111,14 @@ def _simulate(options: argparse.Namespace) -> None:
         print(generate_cohort(*arguments, options.signal).table)
 
 
-def _show(result: Result) -> None:
-    from survbind.study.summary import format_baselines, format_metrics
-
-    if scored := result.record.get("scored"):
-        unit = result.record["cohort"]["time_unit"]
-        print(
-            f"\nScored {scored['patients']} patients, {scored['events']} events. Time is in {unit}."
-        )
-    if result.metrics:
-        print(f"\n{format_metrics(result.metrics)}")
-    if result.baselines:
-        print(f"\n{format_baselines(result.baselines)}")
-    if result.predictions is not None and "notice" in result.predictions:
-        print("\nThe reports are generated for research. They are not for diagnosis.")
-    print(f"\nResults: {result.directory}")
+def _run_configured(options: argparse.Namespace, rest: list[str]) -> int:
+    if options.command != "demo":
+        result = api.run_command(options.command, rest)
+        return 0 if result is None else show(options.command, result)
+    for model in [options.only] if options.only else _MODELS:
+        print(f"\n{model}, on a simulated cohort", flush=True)
+        show("fit", api.demo(model, options.out, options.patients, rest))
+    return 0
 
 
 class _Console(logging.Handler):
@@ -141,12 +131,3 @@ def _log_to_console() -> None:
     logger = logging.getLogger("survbind")
     logger.handlers = [_Console()]
     logger.setLevel(logging.INFO)
-
-
-def _quieten_lightning() -> None:
-    """It would repeat its hardware report for every fold. Importing it resets its log level."""
-    import lightning  # noqa: F401
-
-    for name in ("lightning.pytorch", "lightning.fabric"):
-        logging.getLogger(name).setLevel(logging.WARNING)
-    warnings.filterwarnings("ignore", ".*LeafSpec.*")  # between Lightning and PyTorch

@@ -27,6 +27,7 @@ _SAMPLE = 5000
 _BLEU = tuple(f"bleu_{order + 1}" for order in range(text.ORDERS))
 _EFFICACY = ("precision", "recall", "f1")
 _Sums = Callable[[np.ndarray], np.ndarray]
+_Draws = dict[str, np.ndarray | str]  # a value and its resamples, or why there is none
 
 
 def constant_report(training: Sequence[str]) -> str:
@@ -100,23 +101,44 @@ def score_reports(
     for suffix, reports, ours, own_meteor in zip(
         suffixes, candidates, tokenized, meteors, strict=False
     ):
-        own = _overlap(ours, theirs, sums) | {"meteor": own_meteor}
-        own |= {
-            f"{labeller.name}_{n}": m for n, m in _efficacy(labeller(reports), true, sums).items()
-        }
+        own = _summarised(_overlap(ours, theirs, sums)) | {"meteor": own_meteor}
+        own |= _summarised(_efficacy(labeller, reports, true, sums))
         metrics |= {name + suffix: metric for name, metric in own.items()}
     # A resample repeats reports by its nature, so this share has no interval.
     distinct = len(set(map(tuple, tokenized[0]))) / len(theirs)
     return metrics | {"distinct_reports": interval(np.array([distinct]))}
 
 
-def _overlap(ours: Sequence[text.Tokens], theirs: Sequence[text.Tokens], sums: _Sums) -> Metrics:
+def report_draws(
+    candidates: Sequence[Sequence[str]],
+    references: Sequence[str],
+    patients: Sequence[str],
+    resamples: int,
+) -> list[dict[str, np.ndarray]]:
+    """For each set of reports, each defined metric's value and then its shared resamples."""
+    sums = partial(
+        resampled_sums, patients=patient_numbers(patients, len(references)), resamples=resamples
+    )
+    labeller, theirs = RuleLabeller(), list(map(text.tokenize, references))
+    true, drawn = labeller(references), []
+    for reports in candidates:
+        own = _overlap(list(map(text.tokenize, reports)), theirs, sums)
+        own |= _efficacy(labeller, reports, true, sums)
+        drawn.append({name: draws for name, draws in own.items() if not isinstance(draws, str)})
+    return drawn
+
+
+def _summarised(drawn: _Draws) -> Metrics:
+    return {n: undefined(d) if isinstance(d, str) else interval(d) for n, d in drawn.items()}
+
+
+def _overlap(ours: Sequence[text.Tokens], theirs: Sequence[text.Tokens], sums: _Sums) -> _Draws:
     bleu = text.bleu(sums(np.array(list(map(text.bleu_statistics, ours, theirs)))))
-    metrics = dict(zip(_BLEU, map(interval, bleu.T), strict=True))
+    metrics: _Draws = dict(zip(_BLEU, bleu.T, strict=True))
     metrics["rouge_l"] = _mean(np.array(list(map(text.rouge_l, ours, theirs))), sums)
     if len(set(map(tuple, theirs))) > 1:
         return metrics | {"cider": _mean(text.cider(ours, theirs), sums)}
-    return metrics | {"cider": undefined("its weights need at least two different references")}
+    return metrics | {"cider": "its weights need at least two different references"}
 
 
 def _is_written(report: object) -> bool:
@@ -124,9 +146,9 @@ def _is_written(report: object) -> bool:
     return isinstance(report, str) and any(map(str.isalpha, report))
 
 
-def _mean(scores: np.ndarray, sums: _Sums) -> Metric:
+def _mean(scores: np.ndarray, sums: _Sums) -> np.ndarray:
     total, count = sums(np.column_stack([scores, np.ones(len(scores))])).T
-    return interval(total / count)
+    return total / count
 
 
 def _meteors(
@@ -140,8 +162,9 @@ def _meteors(
     return [interval(corpus_meteor(sums(own))) for own in np.split(counts, len(candidates))]
 
 
-def _efficacy(found: np.ndarray, true: np.ndarray, sums: _Sums) -> Metrics:
+def _efficacy(labeller: Labeller, reports: Sequence[str], true: np.ndarray, sums: _Sums) -> _Draws:
     """Precision, recall and F1 over every pair of a report and a finding."""
+    found = labeller(reports)
     hits, claimed, present = sums(np.stack([found & true, found, true], axis=1).sum(axis=2)).T
     ratios = (
         (hits, claimed, "generated reports"),
@@ -149,8 +172,8 @@ def _efficacy(found: np.ndarray, true: np.ndarray, sums: _Sums) -> Metrics:
         (2 * hits, claimed + present, "reports"),
     )
     return {
-        name: interval(divide(top, bottom))
+        f"{labeller.name}_{name}": divide(top, bottom)
         if bottom[0]
-        else undefined(f"the labeller found nothing in the {where}")
+        else f"the labeller found nothing in the {where}"
         for name, (top, bottom, where) in zip(_EFFICACY, ratios, strict=True)
     }

@@ -84,9 +84,7 @@ class SurvivalModule(TrainableModel):
         """Predict with all members, or with those marked in `members[patient, member]`."""
 
     def check(self, data: TableDataModule, split: Split) -> None:
-        if not isinstance(data, CohortDataModule):
-            raise InputError(f"{type(self).__name__} needs survbind.data.CohortDataModule as data.")
-        require_trainable(data.patients.take(split.train))
+        require_cohort(self, data, split)
 
     def train_on(self, data: TableDataModule, session: Session) -> None:
         if checkpoint := session.finished():
@@ -181,6 +179,12 @@ class SurvivalModule(TrainableModel):
             values[f"train/{name}"] = torch.stack([step[name] for step in steps]).mean().item()
         # Every process holds the same values, so their maximum is that value.
         self.log_dict(values, logger=bool(self.loggers), sync_dist=True, reduce_fx="max")
+
+
+def require_cohort(model: TrainableModel, data: TableDataModule, split: Split) -> None:
+    if not isinstance(data, CohortDataModule):
+        raise InputError(f"{type(model).__name__} needs survbind.data.CohortDataModule as data.")
+    require_trainable(data.patients.take(split.train))
 
 
 def require_trainable(training: Patients) -> None:

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import reduce
+from functools import cache, reduce
 from pathlib import Path
 from typing import Any
 
@@ -32,7 +32,7 @@ from survbind.study.layers import Tree, interpolate, merge, nested, read_layer
 from survbind.study.tracking import WandbOptions
 
 TRAINING_COMMANDS = ("fit", "crossval")
-APPLYING_COMMANDS = ("validate", "test", "predict")
+APPLYING_COMMANDS = ("validate", "test", "predict", "explain")
 _DEFAULTS: Tree = {
     "data": {"class_path": "survbind.data.CohortDataModule"},
     "model": {"class_path": "survbind.models.SurvBind"},
@@ -55,6 +55,7 @@ class Config:
 
     parser: LightningArgumentParser
     values: Namespace
+    compare: Tree
 
     @classmethod
     def parse(
@@ -69,7 +70,7 @@ class Config:
             override = nested(option.removeprefix("--"), _scalar(text))
             context = merge(context, override)
             # The parser would replace the whole dict of modalities, and misreads a nested null.
-            if text == "null" or re.match(r"--data\.(init_args\.)?modalities", option):
+            if text == "null" or re.match(r"--(compare|data\.(init_args\.)?modalities)", option):
                 tree = merge(tree, override)
                 remaining = [given for given in remaining if not given.startswith(f"{option}=")]
             else:
@@ -79,10 +80,21 @@ class Config:
             for removed in [name for name, modality in modalities.items() if modality is None]:
                 del modalities[removed]
 
-        parser = _parser(command)
+        # Its rows are config layers, which are checked once they lie over the rest.
+        parser, compare = _parser(command), tree.pop("compare", None) or {}
+        if not isinstance(compare, dict):
+            raise InputError("Give `compare` as keys, such as `models:` and `seeds:`.")
         with _as_input_error():
             values = parser.parse_object(tree)
-            return cls(parser, parser.parse_args(remaining, namespace=values))
+            return cls(parser, parser.parse_args(remaining, namespace=values), compare)
+
+    def on(self, device: torch.device) -> "Config":
+        """The same config, for one process on this device."""
+        values = copy.deepcopy(self.values)
+        own = [device.index or 0] if device.type == "cuda" else 1
+        for name, value in {"devices": own, "num_nodes": 1, "strategy": "auto"}.items():
+            values[f"trainer.{name}"] = value
+        return Config(self.parser, values, self.compare)
 
     def __getitem__(self, key: str) -> Any:
         return self.values[key]
@@ -161,6 +173,7 @@ def _dig(tree: Any, *keys: str) -> Any:
     return reduce(lambda node, key: node.get(key) if isinstance(node, dict) else None, keys, tree)
 
 
+@cache
 def _parser(command: str) -> LightningArgumentParser:
     parser = LightningArgumentParser(
         prog=f"survbind {command}", description="", exit_on_error=False

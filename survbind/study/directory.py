@@ -71,7 +71,7 @@ class RunDirectory:
     def claim(
         self, command: str, identity: str, overwrite: bool, keep: Path | None = None
     ) -> Iterator[None]:
-        """Hold the folder for a long run, which goes on from an interrupted one that is the same."""
+        """Hold the folder for a long run, which goes on from the same one if that was cut off."""
         with ExitStack() as held:
             try:
                 held.enter_context(FileLock(self.path / ".lock", blocking=False))

@@ -1,15 +1,21 @@
 """The three plain Cox models that every run is compared with."""
 
 from dataclasses import replace
+from typing import Any, Literal
 
 import numpy as np
-from torch import nn
+from torch import Tensor, nn
 
+from survbind.data.base import TableDataModule
 from survbind.data.patients import Input, Patients, Records
-from survbind.models.layout import InputLayout, Layout
+from survbind.data.splits import Split
+from survbind.errors import InputError
+from survbind.models.base import require_cohort
+from survbind.models.layout import InputLayout, Layout, layout_of
 from survbind.models.linear import ALL_TERMS, LinearRisk, Terms
 from survbind.models.linear_terms import Clinical
 from survbind.models.prediction import BaselineHazard, Prediction
+from survbind.models.trainable import Session, TrainableModel
 from survbind.survival import grid
 
 
@@ -63,3 +69,41 @@ def plain_baselines(layout: Layout) -> dict[str, CoxBaseline]:
         "cox_missingness": MissingnessCox(layout),
     }
     return {name: baseline for name, baseline in baselines.items() if len(baseline.linear.terms)}
+
+
+class Cox(TrainableModel):
+    """One of the plain baselines as a model of its own.
+
+    Args:
+        kind: Ridge Cox on all modalities, Cox on the clinical columns, or on what is missing.
+    """
+
+    def __init__(
+        self, kind: Literal["ridge_cox", "cox_clinical", "cox_missingness"] = "ridge_cox"
+    ) -> None:
+        super().__init__()
+        self.kind = kind
+
+    def check(self, data: TableDataModule, split: Split) -> None:
+        require_cohort(self, data, split)
+        if self.kind not in plain_baselines(layout_of(data.patients.take(split.train))):
+            raise InputError(f"{self.kind} needs clinical columns. Add a `Columns` modality.")
+
+    def train_on(self, data: TableDataModule, session: Session) -> None:
+        self.layout = layout_of(data.training)
+        self.cox = plain_baselines(self.layout)[self.kind]
+        self.cox.fit(data.training)
+
+    def predict(self, patients: Patients) -> Prediction:
+        return self.cox.predict(patients)
+
+    def description(self) -> dict[str, Any]:
+        return {"layout": self.layout}
+
+    def restore(self, description: dict[str, Any], state: dict[str, Tensor]) -> None:
+        self.layout = description["layout"]
+        self.cox = plain_baselines(self.layout)[self.kind]
+        self.load_state_dict(state)
+
+    def summary(self) -> dict[str, Any]:
+        return {"kind": self.kind}
