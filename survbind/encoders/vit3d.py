@@ -1,7 +1,7 @@
 """SAM-Med3D's image encoder, with the parameter names of its checkpoints.
 
 Eight of its blocks pad the 8³ tokens to 14³ with zeros, and attend to the padding unmasked. The
-padding's queries are discarded. Its 2,232 keys are all the projection's bias, as are its values,
+padding's outputs are discarded. Its 2,232 keys are all the projection's bias, as are its values,
 and differ only in their relative position. So they act exactly as one key, whose position term is
 the log of the sum of their exponentials, and attention is 512 by 513 in place of 2,744 by 2,744.
 """
@@ -82,33 +82,41 @@ class _Attention(nn.Module):
             tokens = functional.pad(tokens, (0, 0, 0, 1))
         projected = self.qkv(tokens).unflatten(2, (3, self.heads, -1))
         queries, keys, values = projected.permute(2, 0, 3, 1, 4)
-        queries = queries[:, :, :count]
         mixed = functional.scaled_dot_product_attention(
-            queries, keys, values, self._position_terms(queries)
+            queries[:, :, :count], keys, values, self._position_terms(queries)
         )
         return self.proj(mixed.transpose(1, 2).flatten(2))
 
     def _position_terms(self, queries: Tensor) -> Tensor:
-        """What is added to each query's logit for each key: the sum of a term for each axis."""
+        """What is added to the logit of the query at (d, h, w) for the key at (i, j, k).
+
+        It is `q[d,h,w]·D[d-k] + q[d,h,i]·H[h-k] + q[d,h,j]·W[j-k]`, and not the usual term for each
+        axis. That is how the original broadcasts its tensors, and so how the weights were trained.
+        """
         places = torch.arange(self.span, device=queries.device)
-        offsets = places[:GRID, None] - places + self.span - 1
-        cube = queries.unflatten(2, (GRID,) * 3)
-        tables = {"d": self.rel_pos_d, "h": self.rel_pos_h, "w": self.rel_pos_w}
-        d, h, w = (
-            torch.einsum(f"bndhwc,{axis}kc->bndhwk", cube, table[offsets]).flatten(2, 4)
-            for axis, table in tables.items()
+        offsets = places[:, None] - places + self.span - 1
+        rows = queries[:, :, : GRID**3].unflatten(2, (GRID,) * 3)
+        padding = queries[:, :, -1, None, None, None].expand(
+            -1, -1, GRID, GRID, self.span - GRID, -1
         )
-        planes = (d[..., :GRID, None] + h[..., None, :GRID]).flatten(3)
-        terms = (planes[..., None] + w[..., None, :GRID]).flatten(3)
-        if self.span == GRID:
-            return terms
-        return torch.cat([terms, _padding_term(torch.stack([d, h, w]).float()).to(terms)], dim=3)
+        padded = torch.cat([rows, padding], dim=4)
+        of_w = torch.einsum("bndhwc,dkc->bndhwk", rows, self.rel_pos_d[offsets[:GRID]])
+        of_i = torch.einsum("bndhic,hkc->bndhik", padded, self.rel_pos_h[offsets[:GRID]])
+        of_j = torch.einsum("bndhjc,jkc->bndhjk", padded, self.rel_pos_w[offsets])
+        of_key = (of_i[..., :GRID, None, :GRID] + of_j[..., None, :GRID, :GRID]).flatten(4)
+        terms = of_w[..., :GRID].tile(GRID**2) + of_key[..., None, :]
+        if self.span > GRID:
+            merged = _padding_term(of_w.float(), of_i.float(), of_j.float())
+            terms = torch.cat([terms, merged.to(terms)], dim=-1)
+        return terms.flatten(2, 4)
 
 
-def _padding_term(axes: Tensor) -> Tensor:
-    """A padded place is outside on the first axis, or else on the second, or else on the third."""
-    inside = axes[..., :GRID].logsumexp(-1, keepdim=True)
-    outside = axes[..., GRID:].logsumexp(-1, keepdim=True)
+def _padding_term(of_w: Tensor, of_i: Tensor, of_j: Tensor) -> Tensor:
+    """The log of the sum of exponentials over the keys at which i, j or k is past the grid."""
+    both = torch.stack([of_i, of_j])
+    inside = both[..., :GRID, :].logsumexp(-2, keepdim=True)
+    outside = both[..., GRID:, :].logsumexp(-2, keepdim=True)
     anywhere = torch.logaddexp(inside, outside)
-    rest = torch.logaddexp(outside[1] + anywhere[2], inside[1] + outside[2])
-    return torch.logaddexp(outside[0] + anywhere[1] + anywhere[2], inside[0] + rest)
+    either_outside = torch.logaddexp(outside[0] + anywhere[1], inside[0] + outside[1])
+    of_k = torch.cat([either_outside[..., :GRID], anywhere.sum(0)[..., GRID:]], dim=-1)
+    return (of_w + of_k).logsumexp(-1, keepdim=True)

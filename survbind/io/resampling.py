@@ -70,7 +70,7 @@ class Grid:
 
         darkest = voxels.min()
         source = MetaTensor(voxels.sub_(darkest).contiguous()[None], torch.from_numpy(affine))
-        transform = SpatialResample("bilinear", "zeros", dtype=torch.float32)
+        transform = SpatialResample("bilinear", "zeros", dtype=np.float32)
         transform.tracing = False
         target = np.diag([self.spacing] * 3 + [1.0])
         resampled = voxels.new_empty(self.shape)

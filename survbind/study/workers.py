@@ -20,6 +20,7 @@ from survbind.data.modalities import Context, RawFiles
 from survbind.errors import InputError
 from survbind.io.tables import Table
 from survbind.study.config import Config
+from survbind.study.layers import Tree
 
 
 def tables_in_use(data: CohortDataModule) -> dict[str, Table]:
@@ -49,13 +50,15 @@ def extraction_workers(config: Config) -> Iterator[torch.device]:
         for other in others:
             order = {"data": config.tree()["data"], "device": str(other)}
             worker = subprocess.Popen(
-                [sys.executable, "-m", __name__, json.dumps(order)],
+                [sys.executable, "-m", __name__],
                 stdin=subprocess.PIPE,
+                text=True,
                 env=os.environ
                 | {"OMP_NUM_THREADS": str(share), "PYTHONPATH": os.pathsep.join(sys.path)},
             )
             stack.enter_context(worker)
             stack.callback(worker.kill)
+            print(json.dumps(order), file=worker.stdin, flush=True)
         yield device
 
 
@@ -77,7 +80,7 @@ def _own_devices(config: Config) -> list[torch.device]:
     return devices[:1]
 
 
-def _work(order: dict) -> None:
+def _work(order: Tree) -> None:
     logging.getLogger("survbind").setLevel(logging.ERROR)
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     data = Config.parse("extract", layers=[{"data": order["data"]}]).data()
@@ -96,4 +99,4 @@ def _exit_with_parent() -> None:
 
 
 if __name__ == "__main__":
-    _work(json.loads(sys.argv[1]))
+    _work(json.loads(sys.stdin.readline()))
