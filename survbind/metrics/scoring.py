@@ -1,6 +1,6 @@
 """All the survival metrics of a predictions table: within each fold, then averaged over folds."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 
 import numpy as np
@@ -38,20 +38,26 @@ def score_beside(
     ours = scored_rows(predictions)
     if ours.empty:
         return {"c_index": undefined("no patient with an outcome was scored")}, {}
-    horizon = _safe_horizon(ours)
-    draws = _draw(ours, horizon, resamples)
+    horizon = safe_horizon_of(ours)
+    tables = [(ours, None), *((scored_rows(table), _PAIRED) for table in rivals.values())]
+    draws, *others = _draw(tables, horizon, resamples)
     metrics = {name: _summarise(by_fold) for name, by_fold in draws.items()}
     for name in set(_TRUNCATED) & set(metrics):
         metrics[name]["horizon"] = horizon
     metrics["log_rank_p"] = _log_rank(ours)
 
-    compared: dict[str, Metrics] = {}
-    for rival, table in rivals.items():
-        compared[rival] = {}
-        for name, theirs in _draw(scored_rows(table), horizon, resamples, _PAIRED).items():
-            gaps = {fold: _difference(draws[name][fold], theirs[fold]) for fold in theirs}
-            compared[rival] |= {name: _summarise(theirs), f"{name}_difference": _summarise(gaps)}
-    return metrics, compared
+    return metrics, {
+        rival: _paired(draws, theirs) for rival, theirs in zip(rivals, others, strict=True)
+    }
+
+
+def rank_beside(
+    rows: pd.DataFrame, risks: Sequence[np.ndarray], resamples: int = RESAMPLES
+) -> tuple[Metric, list[Metrics]]:
+    """The C-index of some `scored_rows`, and with each other set of risks: its own and the gap."""
+    tables = [(rows.assign(risk=risk), ("c_index",)) for risk in [rows["risk"], *risks]]
+    draws, *others = _draw(tables, 0, resamples)
+    return _summarise(draws["c_index"]), [_paired(draws, theirs) for theirs in others]
 
 
 def scored_rows(predictions: pd.DataFrame) -> pd.DataFrame:
@@ -64,7 +70,7 @@ def scored_rows(predictions: pd.DataFrame) -> pd.DataFrame:
     return rows.sort_values([c for c in ("fold", "patient_id", "time", "event") if c in rows])
 
 
-def _safe_horizon(rows: pd.DataFrame) -> float:
+def safe_horizon_of(rows: pd.DataFrame) -> float:
     """The last horizon if every fold outlasts it, or else a time that a tenth of each fold does."""
     times = rows.groupby("fold")["time"]
     last = max(survival_columns(rows.columns), default=np.inf)
@@ -72,17 +78,21 @@ def _safe_horizon(rows: pd.DataFrame) -> float:
 
 
 def _draw(
-    rows: pd.DataFrame, horizon: float, resamples: int, only: tuple[str, ...] | None = None
-) -> dict[str, _Draws]:
-    draws: dict[str, _Draws] = {}
-    for position, (fold, own) in enumerate(rows.groupby("fold")):
+    tables: Sequence[tuple[pd.DataFrame, tuple[str, ...] | None]], horizon: float, resamples: int
+) -> list[dict[str, _Draws]]:
+    """The named metrics, or all, of tables with the same outcomes. They share each resample."""
+    outcomes = tables[0][0]
+    drawn: list[dict[str, _Draws]] = [{} for _ in tables]
+    for position, (fold, own) in enumerate(sorted(outcomes.groupby("fold").indices.items())):
+        time, event = (outcomes[column].to_numpy()[own] for column in ("time", "event"))
         for weights in resample(len(own), resamples, seed=position):
-            sample = Sample(own["time"].to_numpy(), own["event"].to_numpy(), weights)
-            for name, measure in _measures(sample, own, horizon):
-                if only is None or name in only:
-                    by_fold = draws.setdefault(name, {})
-                    by_fold[str(fold)] = _extend(by_fold.get(str(fold)), measure)
-    return draws
+            sample = Sample(time, event, weights)
+            for (rows, only), draws in zip(tables, drawn, strict=True):
+                for name, measure in _measures(sample, rows.iloc[own], horizon):
+                    if only is None or name in only:
+                        by_fold = draws.setdefault(name, {})
+                        by_fold[str(fold)] = _extend(by_fold.get(str(fold)), measure)
+    return drawn
 
 
 def _extend(
@@ -128,6 +138,14 @@ def _brier(sample: Sample, survival: np.ndarray | None, times: np.ndarray) -> np
     else:
         scores = calibration.brier(sample, survival, times)
     return scores[0] if len(times) == 1 else calibration.mean_over_time(scores, times)
+
+
+def _paired(ours: dict[str, _Draws], rival: dict[str, _Draws]) -> Metrics:
+    metrics = {}
+    for name, theirs in rival.items():
+        gaps = {fold: _difference(ours[name][fold], theirs[fold]) for fold in theirs}
+        metrics |= {name: _summarise(theirs), f"{name}_difference": _summarise(gaps)}
+    return metrics
 
 
 def _difference(ours: np.ndarray | str, theirs: np.ndarray | str) -> np.ndarray | str:

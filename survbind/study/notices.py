@@ -5,7 +5,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from survbind.data.base import TableDataModule
+from survbind.errors import suggestion
 from survbind.metrics.scoring import Metrics
+from survbind.report.verdict import informative_missingness
+from survbind.report.wording import format_facts
+from survbind.study.analysis import subgroup_columns
 from survbind.study.result import describe_cohort
 
 log = logging.getLogger(__name__)
@@ -18,13 +22,17 @@ def announce_cohort(data: TableDataModule) -> None:
     log.info("%d patients%s. Modalities: %s.", cohort["patients"], events, modalities)
     for reason, count in cohort["left_out"].items():
         log.warning("Left out, with %s: %d. They are listed in left_out.csv.", reason, count)
+    table = data.cohort.table
+    for column in (column for column in subgroup_columns(data) if column not in table):
+        log.warning(
+            "%s has no column '%s', so the report will lack those subgroups. %s",
+            *(table.path, column, suggestion(column, table.header)),
+        )
 
 
 def announce_fit(summary: dict[str, Any], fold: str | None) -> None:
-    shown = {name: f"{v:.3g}" if isinstance(v, float) else v for name, v in summary.items()}
-    shown = {name: value for name, value in shown.items() if not str(value).startswith("skipped")}
-    facts = "; ".join(f"{name.replace('_', ' ')} {value}" for name, value in shown.items())
-    log.info("Trained%s: %s.", f" fold {fold}" if fold else "", facts)
+    shown = {name: value for name, value in summary.items() if not str(value).startswith("skipped")}
+    log.info("Trained%s: %s.", f" fold {fold}" if fold else "", format_facts(shown))
 
 
 def warn_of_extrapolation(horizons: Sequence[float], follow_up: float) -> None:
@@ -37,8 +45,7 @@ def warn_of_extrapolation(horizons: Sequence[float], follow_up: float) -> None:
 
 
 def warn_of_informative_missingness(baselines: dict[str, Metrics]) -> None:
-    pattern = baselines.get("cox_missingness", {}).get("c_index")
-    if pattern and pattern["low"] is not None and pattern["low"] > 0.5:
+    if pattern := informative_missingness(baselines):
         log.warning(
             "Which modalities a patient has predicts the outcome by itself (C-index %.3f). Part of "
             "the score may reflect how data were collected: compare with --data.score_with, which "

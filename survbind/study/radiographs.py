@@ -1,5 +1,7 @@
 """MRANet's reports and regions, as tables."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 
@@ -9,6 +11,7 @@ from survbind.metrics.chest import CORNERS, TRUE_CORNERS
 from survbind.metrics.reports import constant_report
 from survbind.models import MRANet
 from survbind.radiology.regions import REGIONS, SECTIONS
+from survbind.radiology.template import TEMPLATE
 
 NOTICE = "Generated for research. Not for diagnosis."
 
@@ -33,8 +36,7 @@ def describe_studies(
             if any(trained_on):
                 columns["constant_report"] = constant_report(list(filter(None, trained_on)))
 
-    shapes = [radiograph_shape(image) for image in data.patients.images[imaged]]
-    pixels = np.tile(np.reshape(shapes, (-1, 1, 2)), 2)
+    pixels = _pixels(data.patients.images[imaged])
     owner = np.repeat(np.arange(len(imaged)), len(REGIONS))
     regions = pd.DataFrame(
         {"patient_id": data.cohort.ids[imaged][owner], "image": names[owner]}, index=imaged[owner]
@@ -49,3 +51,18 @@ def describe_studies(
     if np.isfinite(true).any() and not (described.sources == "table").any():
         regions[TRUE_CORNERS] = true
     return columns.reindex(rows).fillna(""), regions
+
+
+def with_template_boxes(regions: pd.DataFrame, data: ChestXrayDataModule) -> pd.DataFrame | None:
+    """The control for a detector: the same regions, at one fixed place in every image."""
+    if TRUE_CORNERS[0] not in regions:
+        return None
+    path_of = dict(zip(data.cohort.table.raw(data.image), data.patients.images, strict=True))
+    images = [path_of[name] for name in regions["image"].iloc[:: len(REGIONS)]]
+    boxes = (TEMPLATE * _pixels(images)).reshape(-1, 4).round(2)
+    return regions.assign(**dict(zip(CORNERS, boxes.T, strict=True)))
+
+
+def _pixels(images: np.ndarray | list[Path]) -> np.ndarray:
+    """What scales each image's boxes from shares of its size to its pixels."""
+    return np.tile(np.reshape([radiograph_shape(image) for image in images], (-1, 1, 2)), 2)

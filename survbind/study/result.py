@@ -2,7 +2,6 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +15,11 @@ from survbind.metrics.chest import score_generated, score_regions
 from survbind.metrics.scoring import Metrics, score_beside, scored_rows, undefined
 from survbind.models import MRANet
 from survbind.models.trainable import TrainableModel
+from survbind.report.run_page import RunReport
+from survbind.study.analysis import analyse
 from survbind.study.directory import RunDirectory
 from survbind.study.forecasts import Forecasts
+from survbind.study.method import describe_method, versions
 
 
 @dataclass
@@ -29,6 +31,7 @@ class Result:
         metrics: `metrics.json`.
         baselines: `baselines.json`: each plain model's metrics, and our paired difference from it.
         record: `run.json`: the cohort, what each fold chose, and the versions used.
+        analysis: `analysis.json`: the curves, subgroups and other aggregates of `report.html`.
     """
 
     directory: Path
@@ -36,6 +39,7 @@ class Result:
     metrics: Metrics = field(default_factory=dict)
     baselines: dict[str, Metrics] = field(default_factory=dict)
     record: dict[str, Any] = field(default_factory=dict)
+    analysis: dict[str, Any] = field(default_factory=dict)
 
 
 def write_result(
@@ -49,7 +53,7 @@ def write_result(
     """Score the forecasts, unless the command is `predict`, and finish the run."""
     path = directory.path
     result = Result(path, record={"command": command, "cohort": describe_cohort(data), **facts})
-    result.record["versions"] = {name: version(name) for name in ("survbind", "torch", "lightning")}
+    result.record["versions"] = versions()
     if left_out := data.cohort.left_out:
         write_table(path / "left_out.csv", pd.DataFrame(left_out, columns=["patient_id", "reason"]))
 
@@ -65,6 +69,11 @@ def write_result(
             _score(result, forecasts, model)
     if result.metrics:
         write_json(path / "metrics.json", result.metrics)
+
+    result.analysis = analyse(data, forecasts, scored=command != "predict")
+    result.analysis["method"] = describe_method(data, model, facts)
+    write_json(path / "analysis.json", result.analysis)
+    RunReport(result.record, result.metrics, result.baselines, result.analysis).write(path)
     directory.finish(result.record)
     return result
 
@@ -85,9 +94,12 @@ def _score(result: Result, forecasts: Forecasts, model: TrainableModel) -> None:
 
 
 def describe_cohort(data: TableDataModule) -> dict[str, Any]:
+    competing = {} if data.competing is None else {"competing_events": int(data.competing.sum())}
     return {
         "patients": len(set(data.cohort.ids)),
+        "rows": len(data.cohort),
         "events": int(data.patients.event.sum()),
+        **competing,
         "time_unit": data.time_unit,
         "modalities": {name: int(has.sum()) for name, has in data.patients.available.items()},
         "left_out": dict(Counter(reason for _, reason in data.cohort.left_out)),

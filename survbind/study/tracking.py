@@ -1,4 +1,4 @@
-"""Weights & Biases. It is sent aggregates alone: no id, text, image or console output."""
+"""Weights & Biases. It is sent aggregates alone: no id, text, image, path or console output."""
 
 import os
 import uuid
@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-import numpy as np
 import pandas as pd
 from lightning.pytorch.loggers import WandbLogger
 
+from survbind.metrics.observed import calibration_bins, risk_group_curves
 from survbind.metrics.scoring import Metrics, scored_rows
-from survbind.survival.kaplan_meier import Sample
+from survbind.study.redaction import without_paths
 
 _PRIVATE: dict[str, Any] = {
     "console": "off",
@@ -29,7 +29,6 @@ _PRIVATE: dict[str, Any] = {
     "x_save_requirements": False,
 }
 _CURVE_POINTS = 25
-_FEWEST_AT_RISK = 5
 
 
 @dataclass(frozen=True)
@@ -56,7 +55,7 @@ class Tracker:
         os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
         self.options = options
         self.directory = directory
-        self.settings = settings
+        self.settings = without_paths(settings)
         self.group = f"{directory.name}-{uuid.uuid4().hex[:6]}"
         self.mode: Any = options.mode or os.environ.get("WANDB_MODE") or _mode_without_prompt()
 
@@ -88,34 +87,60 @@ class Tracker:
 
 
 def log_results(
-    logger: WandbLogger, predictions: pd.DataFrame, metrics: Metrics, rivals: dict[str, Metrics]
+    logger: WandbLogger,
+    predictions: pd.DataFrame,
+    metrics: Metrics,
+    rivals: dict[str, Metrics],
+    analysis: dict[str, Any] | None = None,
 ) -> None:
+    """Subgroups are not sent, since their names are cells of the user's table."""
     import wandb
 
+    analysis = analysis or {}
+    groups = {"test": metrics, **rivals}
+    for name, own in analysis.get("withheld", {}).items():
+        groups[f"without_{name}"] = {
+            "c_index": own["without"],
+            "c_index_difference": own["difference"],
+        }
     values: dict[str, Any] = {}
-    for prefix, group in {"test": metrics, **rivals}.items():
+    for prefix, group in groups.items():
         for name, metric in group.items():
             for part, suffix in (("value", ""), ("low", "_low"), ("high", "_high")):
                 if metric[part] is not None:
                     values[f"{prefix}/{name}{suffix}"] = metric[part]
-    if "risk_group" in predictions and (curves := _kaplan_meier(scored_rows(predictions))):
-        times, survival = zip(*curves.values(), strict=True)
-        values["test/kaplan_meier"] = wandb.plot.line_series(
-            list(times), list(survival), list(curves), "Kaplan-Meier by predicted risk", "time"
-        )
+    for name, title, across, lines in _charts(predictions, analysis.get("over_time")):
+        if lines:
+            xs, ys = zip(*lines.values(), strict=True)
+            chart = wandb.plot.line_series(list(xs), list(ys), list(lines), title, across)
+            values[f"test/{name}"] = chart
     logger.experiment.log(values)
 
 
-def _kaplan_meier(rows: pd.DataFrame) -> dict[str, tuple[list[float], list[float]]]:
-    """Each risk group's curve on a coarse grid, since its exact steps are patients' outcomes."""
-    curves = {}
-    for group, own in rows.groupby("risk_group"):
-        if len(own) >= _FEWEST_AT_RISK:
-            end = float(f"{np.sort(own['time'])[-_FEWEST_AT_RISK]:.2g}")
-            times = np.linspace(0, end, _CURVE_POINTS + 1)
-            survival = Sample(own["time"].to_numpy(), own["event"].to_numpy()).survival(times)
-            curves[f"{group} risk"] = times.tolist(), survival[:, 0].tolist()
-    return curves
+def _charts(
+    predictions: pd.DataFrame, over_time: dict[str, Any] | None
+) -> Iterator[tuple[str, str, str, dict[str, tuple[list[float], list[float]]]]]:
+    """Each chart's key, title and horizontal axis, and the points of each of its lines."""
+    if "risk_group" not in predictions or (rows := scored_rows(predictions)).empty:
+        return
+    curves = risk_group_curves(rows, _CURVE_POINTS)
+    lines = {f"{group} risk": (own["time"], own["value"]) for group, own in curves.items()}
+    if "competing" in rows:
+        yield "cumulative_incidence", "Cumulative incidence by predicted risk", "time", lines
+    else:
+        yield "kaplan_meier", "Kaplan-Meier by predicted risk", "time", lines
+
+    lines = {
+        f"by {horizon}": ([p["predicted"] for p in points], [p["value"] for p in points])
+        for horizon, points in calibration_bins(rows).items()
+    }
+    risk = "net risk" if "competing" in rows else "risk"
+    yield "calibration", f"Observed against predicted {risk}", "predicted", lines
+
+    if over_time:
+        for measure, title in (("brier", "Brier score"), ("auc", "AUC")):
+            lines = {n: (over_time["time"], s[measure]) for n, s in over_time["scores"].items()}
+            yield f"{measure}_over_time", f"{title} over time", "time", lines
 
 
 def _mode_without_prompt() -> str:

@@ -1,0 +1,41 @@
+"""The Brier score and the AUC at many times: within each fold, then averaged over folds."""
+
+from contextlib import suppress
+
+import numpy as np
+import pandas as pd
+
+from survbind.metrics.calibration import brier, null_brier
+from survbind.metrics.discrimination import cumulative_auc
+from survbind.metrics.undefined import Undefined
+from survbind.survival.kaplan_meier import Sample, divide
+
+_FEWEST_EVENTS = 5
+
+
+def scores_over_time(
+    rows: pd.DataFrame, survival: np.ndarray, times: np.ndarray
+) -> dict[str, list[float | None]]:
+    """`brier`, `brier_null` and `auc` of `survival[row, time]`, at times that every fold outlasts.
+
+    A fold in which a score is undefined is left out of its mean, as it is in `score`.
+    """
+    folds = rows.groupby("fold").indices.values()
+    time, event = rows["time"].to_numpy(), rows["event"].to_numpy()
+    briers, nulls, aucs = scores = np.full((3, len(folds), len(times)), np.nan)
+    for fold, own in enumerate(folds):
+        sample = Sample(time[own], event[own])
+        with suppress(Undefined):
+            briers[fold] = brier(sample, survival[own], times)[:, 0]
+            nulls[fold] = null_brier(sample, times)[:, 0]
+        for column, at in enumerate(times):
+            with suppress(Undefined):
+                aucs[fold, column] = cumulative_auc(sample, -survival[own, column], at).item()
+    # Before that, the curve would only trace the ranks of the first few patients.
+    aucs[:, (time[event, None] <= times).sum(axis=0) < _FEWEST_EVENTS] = np.nan
+
+    means = divide(np.nansum(scores, axis=1), np.isfinite(scores).sum(axis=1))
+    return {
+        name: [None if np.isnan(value) else value for value in mean.tolist()]
+        for name, mean in zip(("brier", "brier_null", "auc"), means, strict=True)
+    }

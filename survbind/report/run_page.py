@@ -1,0 +1,106 @@
+"""`report.html` and `figures/`. They are made from aggregates alone, so they can be shared."""
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from survbind.io.atomic import write_text
+from survbind.metrics.bootstrap import Metric, Metrics
+from survbind.metrics.observed import FEWEST_SHOWN
+from survbind.metrics.subgroups import FEWEST_EVENTS, FEWEST_PATIENTS
+from survbind.report import wording
+from survbind.report.page import render
+from survbind.report.verdict import Finding, image_findings, survival_findings
+
+
+@dataclass(frozen=True)
+class RunReport:
+    """The contents of `run.json`, `metrics.json`, `baselines.json` and `analysis.json`."""
+
+    record: dict[str, Any]
+    metrics: Metrics
+    baselines: dict[str, Metrics]
+    analysis: dict[str, Any]
+
+    def write(self, folder: Path) -> None:
+        figures = {}
+        if self.scores_survival:
+            from survbind.report.charts import draw_all
+            from survbind.report.figures import inline_svg
+
+            unit, competing = self.record["cohort"]["time_unit"], self.competing
+            for name, svg in draw_all(self.analysis, self.metrics, unit, competing).items():
+                write_text(folder / "figures" / f"{name}.svg", svg)
+                figures[name] = inline_svg(svg, name.replace("_", " "))
+        page = render(
+            "run.html",
+            **vars(self),
+            scores_survival=self.scores_survival,
+            competing=self.competing,
+            findings=list(self.findings()),
+            figures=figures,
+            horizons=[n.removeprefix("auc_") for n in self.metrics if n.startswith("auc_")],
+            controlled=[name for name in self.metrics if f"{name}_constant" in self.metrics],
+            lacks_folds=any(
+                None in metric.get("folds", {}).values()
+                for group in (self.metrics, *self.baselines.values())
+                for metric in group.values()
+            ),
+            fewest={"shown": FEWEST_SHOWN, "patients": FEWEST_PATIENTS, "events": FEWEST_EVENTS},
+            wording=wording,
+            span_of=span_of,
+        )
+        write_text(folder / "report.html", page)
+
+    @property
+    def scores_survival(self) -> bool:
+        return "risk_groups" in self.analysis
+
+    @property
+    def competing(self) -> bool:
+        return "competing_events" in self.record["cohort"]
+
+    def findings(self) -> Iterator[Finding]:
+        yield from self._caveats()
+        if self.scores_survival:
+            events, unit = self.record["scored"]["events"], self.record["cohort"]["time_unit"]
+            yield from survival_findings(self.metrics, self.baselines, events, unit)
+        yield from image_findings(self.metrics, self.analysis.get("template_boxes", {}))
+        if self.competing:
+            yield Finding(
+                "plain",
+                "The model is cause-specific.",
+                "It treats a competing event as censoring, so one minus its survival is a net "
+                "risk, which overstates a patient's chance of having the event.",
+            )
+
+    def _caveats(self) -> Iterator[Finding]:
+        """What a reader must know before any score."""
+        command = self.record["command"]
+        if command == "predict":
+            evidence = "To score the model against known outcomes, run survbind test."
+            yield Finding("plain", "These are predictions, and nothing was scored.", evidence)
+        elif "scored" in self.record and not self.scores_survival:
+            evidence = f"Fewer than {FEWEST_SHOWN} patients with an outcome were scored."
+            yield Finding("warning", "Survival results are not shown.", evidence)
+        elif "c_index" in self.metrics and not self.scores_survival:
+            reason = self.metrics["c_index"]["reason"].capitalize()
+            yield Finding("warning", "The model was not scored.", f"{reason}.")
+        elif not self.scores_survival:
+            evidence = "No survival stage was trained."
+            yield Finding("plain", "This model does not predict survival.", evidence)
+        if command == "validate":
+            evidence = "Validation patients may have guided training. Use them to compare settings."
+            yield Finding("warning", "These scores may be optimistic.", evidence)
+        if overlap := self.record.get("seen_in_training"):
+            evidence = "If they are the same patients, every score here is optimistic."
+            yield Finding("warning", f"{overlap:,} of the scored ids were in training.", evidence)
+
+
+def span_of(metrics: Iterable[Metric], reference: float, step: float) -> tuple[float, float]:
+    """Round ends for an axis that holds the reference and all the intervals."""
+    ends = [reference, *(m[part] for m in metrics for part in ("value", "low", "high"))]
+    steps = [end / step for end in ends if end is not None]
+    return math.ceil(min(steps) - 1) * step, math.floor(max(steps) + 1) * step

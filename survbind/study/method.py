@@ -1,0 +1,76 @@
+"""How a run was made, in a form that can be shared."""
+
+import platform
+from importlib.metadata import version
+from typing import Any
+
+from survbind.data.base import TableDataModule
+from survbind.data.modalities import Columns
+from survbind.models import MRANet
+from survbind.models.trainable import TrainableModel
+from survbind.study.analysis import subgroup_columns
+from survbind.study.redaction import without_paths
+
+_MOST_COLUMNS = 20
+_PACKAGES = ("survbind", "torch", "lightning", "transformers", "timm", "numpy", "scipy")
+
+
+def versions() -> dict[str, str]:
+    return {name: version(name) for name in _PACKAGES} | {"python": platform.python_version()}
+
+
+def describe_method(
+    data: TableDataModule, model: TrainableModel, facts: dict[str, Any]
+) -> dict[str, Any]:
+    settings = facts.get("settings", {}).get("model", {}).get("init_args", {})
+    return {
+        "model": type(model).__name__,
+        "time": data.time,
+        "event": data.event,
+        "landmark": getattr(data, "landmark", None),
+        "fold": data.fold,
+        "group": data.group,
+        "split": data.split,
+        "split_seed": data.seed,
+        "earlier_detector": isinstance(model, MRANet) and bool(model.detector_run),
+        "score_with": getattr(data, "score_with", []),
+        "subgroups": subgroup_columns(data),
+        "inputs": {name: _input(data, name) for name in data.schemas} | _frozen_parts(model),
+        "settings": _flat(without_paths(settings)),
+    }
+
+
+def _input(data: TableDataModule, name: str) -> str:
+    modalities = getattr(data, "modalities", None) or getattr(data, "clinical", {})
+    if encoder := getattr(modalities[name], "encoder", None):
+        return _encoder(encoder)
+    modality, schema = modalities[name], data.schemas[name]
+    if isinstance(modality, Columns):
+        columns = modality.columns([], schema)
+        return ", ".join(columns) if len(columns) <= _MOST_COLUMNS else f"{len(columns):,} columns"
+    return "features made beforehand" + (f", {schema['width']} wide" if "width" in schema else "")
+
+
+def _frozen_parts(model: TrainableModel) -> dict[str, str]:
+    if not isinstance(model, MRANet):
+        return {}
+    parts = {"image": _encoder(model.network.settings.backbone)}
+    if "reports" in model.network.plan:
+        parts["report decoder"] = without_paths(model.network.settings.reports.decoder)
+        if model.text_encoder:
+            parts["report encoder, in training"] = _encoder(model.text_encoder)
+    return parts
+
+
+def _encoder(encoder: Any) -> str:
+    return f"{type(encoder).__name__} {without_paths(getattr(encoder, 'model', ''))}".strip()
+
+
+def _flat(tree: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat = {}
+    for key, value in tree.items():
+        if isinstance(value, dict):
+            flat |= _flat(value, prefix if key == "init_args" else f"{prefix}{key}.")
+        else:
+            flat[f"{prefix}{key}"] = value
+    return flat
