@@ -97,7 +97,8 @@ def test_the_papers_model_applies_to_other_modalities(cohort):
 )
 def test_awkward_cohorts(cohort, config, edit):
     predictions = fit(
-        config, **{"data.table": save_table(edit(portable_table(cohort)))}
+        config,
+        **{"data.table": save_table(edit(portable_table(cohort))), "data.allow_shared_files": True},
     ).predictions
     assert predictions.survival_365.between(0, 1).all()
 

@@ -2,27 +2,29 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter
+from collections.abc import Collection
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import torch
 from lightning import LightningDataModule
 
+from survbind import problems
+from survbind.data.acquisition import Cutoff
 from survbind.data.cohort import Cohort
-from survbind.data.horizons import TimeUnit, default_horizons
+from survbind.data.horizons import default_horizons
 from survbind.data.modalities import Schema
 from survbind.data.patients import Patients
-from survbind.data.splits import Split, assign_folds
+from survbind.data.splits import PARTS, Split, assign_folds, parts_of, placed
 from survbind.encoders import FeatureStore
-from survbind.errors import InputError
-from survbind.io.outcomes import read_outcomes
-
-_PARTS = {
-    "train": ["train", "training"],
-    "validation": ["val", "valid", "validate", "validation", "dev"],
-    "test": ["test", "testing"],
-}
+from survbind.errors import InputError, suggestion
+from survbind.io.dates import DateOrder
+from survbind.io.durations import TimeUnit
+from survbind.io.outcomes import Endpoint, Outcomes
+from survbind.io.patterns import ID
+from survbind.io.timeline import Timeline
 
 
 class TableDataModule(LightningDataModule, ABC):
@@ -31,8 +33,10 @@ class TableDataModule(LightningDataModule, ABC):
     Args:
         table: CSV, TSV, Excel or Parquet. Paths in it are relative to it.
         id: The column of patient ids.
-        time: The column of times to the event, or to the last follow-up.
-        event: The column in which 1 means that the event happened, and 0 that it did not.
+        time: The column of times to the event or the last follow-up, or of their dates. Of several,
+            such as the date of death and that of the last visit, a row takes the first it fills.
+        event: The column in which 1 means that the event happened, and 0 that it did not. With
+            null and several `time` columns, it happened unless the time is from the last of them.
         event_values: Codes that mean an event, if not 1 or true.
         censored_values: Codes that mean no event, if not 0 or false.
         time_unit: The unit of `time` and `horizons`.
@@ -44,13 +48,21 @@ class TableDataModule(LightningDataModule, ABC):
         subgroups: Columns, such as the hospital, within whose values the report also scores.
         seed: Seeds the drawn folds.
         features: The feature store, which runs can share.
+        competing_values: Codes of competing events, which the cause-specific model censors.
+        baseline: The column of dates from which time counts.
+        date_order: The order in a date such as 01/02/2024, where the table does not show it.
+        acquired: For any modality, the column of its dates, or of its offsets from baseline. What
+            is from after baseline or the landmark, or has no date, is left out.
+        landmark: Predict from this time after baseline, for the patients still followed then.
+        files: Columns to add to the table, each from a pattern such as `slides/{id}*.svs`.
+        allow_shared_files: Go on although two patients have the same file.
     """
 
     def __init__(
         self,
         table: str | Path | None = None,
         id: str = "patient_id",
-        time: str | None = "time",
+        time: list[str] | str | None = "time",
         event: str | None = "event",
         event_values: list[bool | int | str] | None = None,
         censored_values: list[bool | int | str] | None = None,
@@ -63,6 +75,13 @@ class TableDataModule(LightningDataModule, ABC):
         subgroups: list[str] | None = None,
         seed: int = 0,
         features: str | Path = "runs/features",
+        competing_values: list[bool | int | str] | None = None,
+        baseline: str | None = None,
+        date_order: DateOrder | None = None,
+        acquired: dict[str, str] | None = None,
+        landmark: float | None = None,
+        files: dict[str, str] | None = None,
+        allow_shared_files: bool = False,
     ) -> None:
         super().__init__()
         if table is None:
@@ -71,8 +90,18 @@ class TableDataModule(LightningDataModule, ABC):
             raise InputError("Set data.folds to 2 or more, and every horizon above 0.")
         if fold and group:
             raise InputError("data.group shapes drawn folds only. Remove it, or data.fold.")
+        if not 0 <= (landmark or 0) < np.inf:
+            raise InputError("Set data.landmark to a time of 0 or more, in data.time_unit.")
+        if bare := [pattern for pattern in (files or {}).values() if ID not in pattern]:
+            raise InputError(f"The pattern {bare[0]} needs {ID}, as in slides/{ID}*.svs.")
         self.table = Path(table).expanduser()
-        self.id, self.time, self.event = id, time or "", event or ""
+        times = [time] if isinstance(time, str) else time or [""]
+        self.id, self.time, self.event = id, times[0], event or ""
+        self.acquired, self.landmark = acquired or {}, landmark
+        self.files, self.allow_shared_files = files or {}, allow_shared_files
+        self.timeline = Timeline(time_unit, baseline, date_order, [*times, *self.acquired.values()])
+        codes = event_values, censored_values, competing_values
+        self.endpoint = Endpoint(times, self.event, *codes, self.timeline)
         self.event_values, self.censored_values = event_values, censored_values
         self.time_unit = time_unit
         self.horizons = sorted(set(horizons or []))
@@ -85,6 +114,7 @@ class TableDataModule(LightningDataModule, ABC):
         self.patients: Patients
         self.scored: np.ndarray | None = None
         self.competing: np.ndarray | None = None  # who had a competing event, if any is declared
+        self.late: dict[str, int] = {}  # of each modality in `acquired`, the rows left out
         self.current: Split
 
     @abstractmethod
@@ -93,8 +123,8 @@ class TableDataModule(LightningDataModule, ABC):
 
     def holdout(self) -> Split:
         """The split that `fit` uses: that of the `split` column, or else everyone in training."""
-        parts = self._parts(self.cohort)
-        return Split("test", *(np.flatnonzero(parts == part) for part in _PARTS))
+        parts = parts_of(self.cohort, self.split)
+        return Split("test", *(np.flatnonzero(parts == part) for part in PARTS))
 
     def cross_validation(self) -> list[Split]:
         if self.fold:
@@ -135,33 +165,38 @@ class TableDataModule(LightningDataModule, ABC):
         )
         return assign_folds(self.patients.event[rows[first]], count, self.seed, groups)[patient]
 
-    def _with_splits(self, cohort: Cohort) -> Cohort:
-        """Leave out the rows that the user's split does not place, and check the rest."""
-        for column in filter(None, [self.fold, self.split]):
-            cohort = cohort.without(cohort.table.labels(column) == "", f"no value for '{column}'")
+    def _with_splits(self, cohort: Cohort, labelled: bool) -> Cohort:
+        for column in self.subgroups if labelled else []:
+            with problems.step():
+                cohort.table.raw(column)
+        cohort = placed(cohort, self.fold, self.split, self.group)
         self._require_patients(cohort)
-        if self.group and (blank := cohort.table.labels(self.group) == "").any():
-            cohort.table.refuse(blank, self.group, "names no group", "Fill it in.")
-        for column in filter(None, [self.fold, self.split, self.group]):
-            labels = self._parts(cohort) if column == self.split else cohort.table.labels(column)
-            first = pd.Series(labels).groupby(cohort.ids).transform("first").to_numpy()
-            if (torn := labels != first).any():
-                remedy = (
-                    "Give all of a patient's rows one value, or a test would see training data."
-                )
-                cohort.table.refuse(torn, column, "differs from this patient's first row", remedy)
         return cohort
 
-    def _outcomes(self, cohort: Cohort, required: bool) -> tuple[np.ndarray, np.ndarray]:
-        """Times and events. New patients may have none, or only part of one."""
-        try:
-            return read_outcomes(
-                cohort.table, self.time, self.event, self.event_values, self.censored_values
-            )
-        except InputError:
-            if required:
-                raise
-            return np.full(len(cohort), np.nan), np.zeros(len(cohort), dtype=bool)
+    def _with_outcomes(self, cohort: Cohort, required: bool) -> Cohort:
+        """New patients may have no outcomes, or only part of one."""
+        outcomes = Outcomes.unknown(len(cohort), given=required)
+        with problems.step() if required else suppress(InputError):
+            outcomes = self.endpoint.read(cohort.table)
+        return replace(cohort, outcomes=outcomes)
+
+    def _from_landmark(self, cohort: Cohort, labelled: bool) -> Cohort:
+        """Count time from the landmark. Whoever did not reach it has no outcome to predict."""
+        if not self.landmark:
+            return cohort
+        ended = cohort.outcomes.time <= self.landmark
+        outcomes = replace(cohort.outcomes, time=cohort.outcomes.time - self.landmark).only(~ended)
+        leaving = np.isin(cohort.ids, cohort.ids[ended]) & labelled
+        cohort = replace(cohort, outcomes=outcomes)
+        return cohort.without(leaving, "follow-up that ended by the landmark")
+
+    def _cutoff(self, modalities: Collection[str], labelled: bool) -> Cutoff:
+        for name in (name for name in self.acquired if name not in modalities):
+            hint = suggestion(name, modalities)
+            problems.report(f"data.acquired names '{name}', which is not a modality. {hint}")
+        cutoff = Cutoff(self.timeline, self.acquired, self.landmark or 0, labelled)
+        self.late = cutoff.counts
+        return cutoff
 
     def _finish_loading(self, cohort: Cohort, patients: Patients, labelled: bool) -> None:
         """Leave out the rows with no input at all."""
@@ -170,19 +205,10 @@ class TableDataModule(LightningDataModule, ABC):
         self._require_patients(self.cohort)
         self.patients = patients.take(np.flatnonzero(kept)).renumbered()
         self.scored = None if self.scored is None else self.scored[kept]
+        self.competing = self.cohort.outcomes.competing if self.endpoint.competing_values else None
         known = self.patients.time[~np.isnan(self.patients.time)]
         if labelled and len(known) and not self.horizons:
             self.horizons = default_horizons(known, self.time_unit)
-
-    def _parts(self, cohort: Cohort) -> np.ndarray:
-        if not self.split:
-            return np.full(len(cohort), "train")
-        part_of = {word: part for part, words in _PARTS.items() for word in words}
-        parts = np.array([part_of.get(label, "") for label in cohort.table.labels(self.split)])
-        if (unknown := parts == "").any():
-            remedy = "Correct it, or empty the cell to leave the patient out."
-            cohort.table.refuse(unknown, self.split, "is not train, val or test", remedy)
-        return parts
 
     def _require_patients(self, cohort: Cohort) -> None:
         if not len(cohort):

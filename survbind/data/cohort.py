@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import logging
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
+from survbind import problems
+from survbind.io.outcomes import Outcomes
+from survbind.io.patterns import match_files
 from survbind.io.tables import Table, label_key, read_table
 
 log = logging.getLogger(__name__)
@@ -22,11 +26,16 @@ class Cohort:
     id_column: str
     left_out: list[tuple[str, str]]
     listed_ids: frozenset[str]
+    outcomes: Outcomes
 
     @classmethod
     def read(cls, path: Path, id_column: str, unique: bool = True) -> Cohort:
-        table = read_table(path, id_column)
-        return cls(table, id_column, [], frozenset(_ids(table, id_column, unique)))
+        return cls.of(read_table(path, id_column), id_column, unique)
+
+    @classmethod
+    def of(cls, table: Table, id_column: str, unique: bool = True) -> Cohort:
+        ids = frozenset(_ids(table, id_column, unique))
+        return cls(table, id_column, [], ids, Outcomes.unknown(len(table)))
 
     def __len__(self) -> int:
         return len(self.table)
@@ -37,7 +46,38 @@ class Cohort:
 
     def without(self, unwanted: np.ndarray, reason: str) -> Cohort:
         left_out = self.left_out + [(id_, reason) for id_ in self.ids[unwanted]]
-        return replace(self, table=self.table.take(np.flatnonzero(~unwanted)), left_out=left_out)
+        return replace(self.take(np.flatnonzero(~unwanted)), left_out=left_out)
+
+    def take(self, rows: np.ndarray) -> Cohort:
+        return replace(self, table=self.table.take(rows), outcomes=self.outcomes.take(rows))
+
+    def with_files(self, patterns: Mapping[str, str], required: bool) -> Cohort:
+        """Add a column of files for each name pattern, unless the table has one of that name."""
+        table = self.table
+        for column, pattern in patterns.items():
+            if column in table:
+                log.warning("%s has a column '%s', so %s is not used.", table.path, column, pattern)
+                continue
+            matches = match_files(pattern, self.listed_ids, table.path.parent)
+            where = f"data.files.{column} ({table.path.parent / pattern})"
+            for file, owners in matches.ambiguous.items():
+                problems.report(
+                    f"{where}: {file} could belong to {' or '.join(owners)}. Rename it, or make "
+                    "the pattern stricter."
+                )
+            if not matches.files:
+                tell = problems.report if required else log.warning
+                tell(f"{where} matches no patient's file. Check the pattern, and the ids.")
+            if matches.unmatched:
+                log.warning(
+                    "%s: %d files match no id, and are left out. The first: %s.",
+                    *(where, len(matches.unmatched), ", ".join(matches.unmatched[:5])),
+                )
+            cells = np.array([";".join(matches.files.get(id_, [])) for id_ in self.ids], object)
+            table = replace(
+                table, header=[*table.header, column], cells=np.column_stack([table.cells, cells])
+            )
+        return replace(self, table=table)
 
     def side_path(self, name: str) -> Path:
         return self.table.path.parent / Path(name).expanduser()
@@ -52,29 +92,30 @@ class Cohort:
                 "%s: %d of %d rows have an id that %s lacks, and are left out.",
                 *(side.path, unknown.sum(), len(side), self.table.path.name),
             )
-        return side.take(pd.Index(ids).get_indexer(self.ids))
+        row_of = {id_: row for row, id_ in enumerate(ids)}
+        return side.take(np.array([row_of.get(id_, -1) for id_ in self.ids], dtype=int))
 
     def _refuse_respelled_ids(self, side: Table, unknown: np.ndarray) -> None:
         """A spreadsheet turns 007 into 7, and that patient would silently lose the modality."""
         ids = side.raw(self.id_column)
-        unmatched = {_loose(id_): id_ for id_ in self.listed_ids - set(ids)}
-        respelled = unknown & np.array([_loose(id_) in unmatched for id_ in ids])
+        unmatched = {loose_id(id_): id_ for id_ in self.listed_ids - set(ids)}
+        respelled = unknown & np.array([loose_id(id_) in unmatched for id_ in ids])
         if respelled.any():
-            original = unmatched[_loose(ids[respelled][0])]
+            original = unmatched[loose_id(ids[respelled][0])]
             problem = f"is written '{original}' in {self.table.path.name}"
-            side.refuse(respelled, self.id_column, problem, "Write ids alike in both tables.")
+            side.forbid(respelled, self.id_column, problem, "Write ids alike in both tables.")
 
 
-def _loose(id_: str) -> str:
+def loose_id(id_: str) -> str:
+    """What is left of an id after a spreadsheet or a typist has been at it."""
     return label_key(id_).lstrip("0")
 
 
 def _ids(table: Table, column: str, unique: bool) -> np.ndarray:
     ids = table.raw(column)
-    if (blank := ids == "").any():
-        table.refuse(blank, column, "needs an id", "Fill it in, or remove the row.")
-    if unique and (repeated := pd.Index(ids).duplicated()).any():
+    table.forbid(ids == "", column, "needs an id", "Fill it in, or remove the row.")
+    if unique and (repeated := pd.Index(ids).duplicated() & (ids != "")).any():
         first = table.row_numbers[np.argmax(ids == ids[repeated][0])]
         remedy = "Give each patient one row. A cell may name several files, separated by ';'."
-        table.refuse(repeated, column, f"is a duplicate of the id in row {first}", remedy)
+        table.forbid(repeated, column, f"is a duplicate of the id in row {first}", remedy)
     return ids

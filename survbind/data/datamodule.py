@@ -45,7 +45,7 @@ class CohortDataModule(TableDataModule):
         **kwargs: Any,
     ) -> None:
         super().__init__(table, **kwargs)
-        if not (self.time and self.event):
+        if not self.time or len(self.endpoint.columns) < 2:
             raise InputError("Name the columns data.time and data.event.")
         if min(batch_size, batch_tiles, memory_gb) <= 0:
             raise InputError("Set data.batch_size, data.batch_tiles and data.memory_gb above 0.")
@@ -57,23 +57,30 @@ class CohortDataModule(TableDataModule):
         self._check_modalities()
 
     def load(self, labelled: bool = True, device: torch.device | None = None) -> None:
-        cohort = Cohort.read(self.table, self.id)
-        if labelled:
-            cohort = cohort.without(np.isnan(self._outcomes(cohort, True)[0]), "no outcome")
-        cohort = self._with_splits(cohort)
+        cohort = Cohort.read(self.table, self.id).with_files(self.files, required=not self.schemas)
+        cohort = self._with_outcomes(cohort, required=labelled)
+        cohort = cohort.without(~cohort.outcomes.given & labelled, "no outcome")
+        cohort = self._with_splits(self._from_landmark(cohort, labelled), labelled)
 
         # A trained model expects all of its modalities, so those not in use are loaded as absent.
         expected = self._known(list(self.schemas), "modalities") or self.use
         score_with = self.score_with if labelled else []
         wanted = {name: self.modalities[name] for name in expected + score_with}
-        sources = Sources(cohort, wanted, self.schemas, [self.id, self.time, self.event])
+        forbidden = [self.id, *self.endpoint.columns]
+        cutoff = self._cutoff(self.modalities, labelled)
+        sources = Sources(cohort, wanted, self.schemas, forbidden, cutoff)
+        if labelled:
+            in_use = [name for name in expected if name in self.use]
+            sources.forbid_shared_files(in_use, self.allow_shared_files)
         device, memory = device or torch.device("cpu"), self.memory_gb * 1e9 / 2
         inputs = sources.load(expected, self.use, self.store, device, memory)
         self.schemas = {name: sources.schemas[name] for name in expected}
 
         has = sources.listed | {name: inputs[name].present for name in self.use if name in inputs}
         self.scored = np.all([has[name] for name in score_with], axis=0) if score_with else None
-        patients = Patients(np.arange(len(cohort)), *self._outcomes(cohort, labelled), inputs)
+        patients = Patients(
+            np.arange(len(cohort)), cohort.outcomes.time, cohort.outcomes.event, inputs
+        )
         self._finish_loading(cohort, patients, labelled)
         kept = np.flatnonzero(np.isin(cohort.ids, self.cohort.ids))
         self.tables = {name: sources.tables[name].take(kept) for name in expected}

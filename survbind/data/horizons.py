@@ -1,10 +1,9 @@
 """The times at which survival is reported."""
 
-from typing import Literal
-
 import numpy as np
 
-TimeUnit = Literal["hours", "days", "weeks", "months", "years"]
+from survbind.io.durations import TimeUnit
+
 _PER_YEAR = {"hours": 8760, "days": 365, "weeks": 52, "months": 12, "years": 1}
 
 

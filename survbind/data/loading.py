@@ -8,12 +8,17 @@ from dataclasses import replace
 import numpy as np
 import torch
 
+from survbind import problems
+from survbind.data.acquisition import Cutoff
 from survbind.data.cohort import Cohort
-from survbind.data.modalities import Context, Modality, Schema
-from survbind.data.patients import Input
+from survbind.data.inspection import inspect_modality, placeholder
+from survbind.data.modalities import Columns, Context, Features, Modality, Schema, Text
+from survbind.data.modalities.base import existing_files
+from survbind.data.outcome_copies import screen_columns
+from survbind.data.patients import Input, Records
+from survbind.data.shared_files import SHORT_REPORT, forbid_shared_files
 from survbind.data.streaming import MemoryBudget
 from survbind.encoders import FeatureStore
-from survbind.errors import InputError
 from survbind.io.tables import Table, column_key
 
 log = logging.getLogger(__name__)
@@ -25,6 +30,7 @@ class Sources:
     Args:
         schemas: Those of a trained model, whose modalities this cohort may lack altogether.
         forbidden: Columns that must not be inputs, such as the outcome.
+        cutoff: Empties the rows that were acquired too late.
     """
 
     def __init__(
@@ -33,15 +39,38 @@ class Sources:
         modalities: Mapping[str, Modality],
         schemas: dict[str, Schema],
         forbidden: list[str],
+        cutoff: Cutoff | None = None,
     ) -> None:
-        self.modalities = modalities
+        self.cohort, self.modalities = cohort, modalities
         self.schemas = copy.deepcopy(schemas)
         self.tables: dict[str, Table] = {}
         self.listed: dict[str, np.ndarray] = {}
+        self._is_training = bool(cutoff and cutoff.labelled and not schemas)
+        dates = list(cutoff.acquired.values()) if cutoff else []
         for name, modality in modalities.items():
             schema = self.schemas.setdefault(name, {})
-            self.tables[name] = _table_of(name, modality, schema, cohort, forbidden)
-            self.listed[name] = modality.check(self.tables[name], schema)
+            self.tables[name] = _blank(cohort.table, [])
+            self.listed[name] = np.zeros(len(cohort), dtype=bool)
+            with problems.step():
+                table = _table_of(name, modality, schema, cohort, forbidden, dates)
+                self.tables[name], self.listed[name] = table, modality.check(table, schema)
+                if (
+                    cutoff
+                    and (late := cutoff.late(name, self.listed[name], table, cohort.table)).any()
+                ):
+                    self.tables[name] = table.blanked(late)
+                    self.listed[name] = self.listed[name] & ~late
+
+    def forbid_shared_files(self, names: list[str], allowed: bool) -> None:
+        for name in names:
+            modality, table = self.modalities[name], self.tables[name]
+            if isinstance(modality, Features | Text) and modality.column in table:
+                files, is_text = existing_files(table, modality.column), isinstance(modality, Text)
+                if is_text:
+                    files = [[f for f in own if f.stat().st_size > SHORT_REPORT] for own in files]
+                # Two patients' reports can be one form, filled in alike.
+                ids, copies = self.cohort.ids, not is_text
+                forbid_shared_files(table, modality.column, files, ids, allowed, copies)
 
     def load(
         self,
@@ -51,20 +80,38 @@ class Sources:
         device: torch.device,
         memory: float = np.inf,
     ) -> dict[str, Input]:
-        """The named modalities. No patient has those that are not in `use`."""
+        """The named modalities. No patient has those that are not in `use`.
+
+        While problems are being collected nothing is encoded: an input may only say who has it.
+        """
         inputs, budget = {}, MemoryBudget(memory)
         for name in sorted(names, key=lambda name: self.modalities[name].encodes):
-            table = self.tables[name]
+            modality, table, schema = self.modalities[name], self.tables[name], self.schemas[name]
             table = table if name in use else _blank(table, table.header)
             context = Context(name, store, device, budget)
-            inputs[name] = self.modalities[name].load(table, self.schemas[name], context)
+            if not problems.collecting():
+                inputs[name] = modality.load(table, schema, context)
+            else:
+                listed = self.listed[name] & (name in use)
+                inspected = listed.any() and inspect_modality(modality, table, schema, context)
+                inputs[name] = inspected or placeholder(listed)
+                if not inspected:
+                    continue
             if name in use and (empty := (self.listed[name] & ~inputs[name].present).sum()):
                 log.warning("%s: %d patients have only empty files, and so lack it.", name, empty)
+            values = inputs[name].values
+            if self._is_training and isinstance(modality, Columns) and isinstance(values, Records):
+                screen_columns(table, modality.names(schema), values, self.cohort.outcomes)
         return {name: inputs[name] for name in names}
 
 
 def _table_of(
-    name: str, modality: Modality, schema: Schema, cohort: Cohort, forbidden: list[str]
+    name: str,
+    modality: Modality,
+    schema: Schema,
+    cohort: Cohort,
+    forbidden: list[str],
+    dates: list[str],
 ) -> Table:
     trained = bool(schema)
     if trained and modality.table and not cohort.side_path(modality.table).is_file():
@@ -74,12 +121,12 @@ def _table_of(
         return _blank(cohort.table, modality.columns([], schema))
 
     table = cohort.join(modality.table) if modality.table else cohort.table
-    header = [c for c in table.header if c and column_key(c) != column_key(cohort.id_column)]
-    columns = modality.columns(header, schema)
-    if leaked := [c for c in columns if column_key(c) in map(column_key, forbidden)]:
-        raise InputError(
-            f"{table.path}: column '{leaked[0]}' is the id or the outcome, so it cannot be an "
-            f"input of '{name}'. List that modality's columns without it."
+    set_aside = set(map(column_key, ["", cohort.id_column, *dates]))
+    columns = modality.columns([c for c in table.header if column_key(c) not in set_aside], schema)
+    for leaked in (c for c in columns if column_key(c) in map(column_key, forbidden)):
+        problems.report(
+            f"{table.path}: column '{leaked}' is the id or the outcome, so as an input of "
+            f"'{name}' it would be leakage. List that modality's columns without it."
         )
     if trained and not any(column in table for column in columns):
         log.warning("%s has no column '%s', so no patient has '%s'.", table.path, columns[0], name)

@@ -3,8 +3,17 @@
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 
+from survbind import problems
+from survbind.data.cohort import Cohort
 from survbind.errors import InputError
+
+PARTS = {
+    "train": ["train", "training"],
+    "validation": ["val", "valid", "validate", "validation", "dev"],
+    "test": ["test", "testing"],
+}
 
 
 @dataclass(frozen=True)
@@ -15,6 +24,37 @@ class Split:
     train: np.ndarray
     validation: np.ndarray
     test: np.ndarray
+
+
+def parts_of(cohort: Cohort, column: str | None) -> np.ndarray:
+    """Each row's part of the user's split. With none, everyone is in training."""
+    if not column:
+        return np.full(len(cohort), "train")
+    part_of = {word: part for part, words in PARTS.items() for word in words}
+    parts = np.array([part_of.get(label, "") for label in cohort.table.labels(column)], dtype=str)
+    remedy = "Correct it, or empty the cell to leave the patient out."
+    cohort.table.forbid(parts == "", column, "is not train, val or test", remedy)
+    return parts
+
+
+def placed(cohort: Cohort, fold: str | None, split: str | None, group: str | None) -> Cohort:
+    """Leave out the rows that the user's columns do not place, and check the rest."""
+    for column in filter(None, [fold, split]):
+        with problems.step():
+            cohort = cohort.without(cohort.table.labels(column) == "", f"no value for '{column}'")
+    for column in filter(None, [fold, split, group]):
+        with problems.step():
+            labels = parts_of(cohort, split) if column == split else cohort.table.labels(column)
+            if column == group:
+                cohort.table.forbid(labels == "", column, "names no group", "Fill it in.")
+            first = pd.Series(labels).groupby(cohort.ids).transform("first").to_numpy()
+            cohort.table.forbid(
+                labels != first,
+                column,
+                "differs from this patient's first row, so the patient is in two splits",
+                "Give all of a patient's rows one value, or training data would leak into a test.",
+            )
+    return cohort
 
 
 def assign_folds(

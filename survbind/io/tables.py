@@ -6,11 +6,9 @@ its leading zeros and a stray word in a numeric column is an error.
 
 from __future__ import annotations
 
-import csv
-import io
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
@@ -19,9 +17,11 @@ from typing import NoReturn
 import numpy as np
 import pandas as pd
 
+from survbind import problems
 from survbind.errors import InputError, suggestion
 from survbind.io.atomic import write_text
-from survbind.io.text import read_text
+from survbind.io.numbers import MAYBE_THOUSANDS, has_decimal_commas, parse_numbers
+from survbind.io.sheets import readings
 
 MISSING = frozenset(
     {"", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "?", "--", "'--", "unknown", "missing"}
@@ -30,10 +30,7 @@ MISSING = frozenset(
 # These can be a category (no treatment, receptor-negative), but never a number or a file.
 MISSING_VALUE = MISSING | {"none", "-", ".", "\N{EN DASH}", "\N{EM DASH}"}
 
-_Readings = Iterator[tuple[str, Iterator[list[str]]]]  # each separator or sheet, and its rows
 _HEADER_SEARCH_ROWS = 30
-_DECIMAL = re.compile(r"[+-]?\d*[.,]\d+([eE][+-]?\d+)?")
-_MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 _FORMULA = re.compile(r"^('*[=+\-@\t\r])")
 _ESCAPED_FORMULA = re.compile(r"^'('*[=+\-@\t\r])")
 
@@ -52,6 +49,12 @@ class Table:
     cells: np.ndarray
     row_numbers: np.ndarray
     separator: str = ""
+    taken_from: Table | None = field(default=None, repr=False)
+
+    @property
+    def whole(self) -> Table:
+        """The file's table. All of its rows show how it writes numbers and dates."""
+        return self.taken_from or self
 
     def __len__(self) -> int:
         return len(self.cells)
@@ -66,7 +69,13 @@ class Table:
             self,
             cells=np.concatenate([self.cells, blank])[rows],
             row_numbers=np.append(self.row_numbers, 0)[rows],
+            taken_from=self.whole,
         )
+
+    def blanked(self, rows: np.ndarray) -> Table:
+        """The same table with the marked rows emptied."""
+        cells = np.where(rows[:, None], "", self.cells)
+        return replace(self, cells=cells, taken_from=self.whole)
 
     def raw(self, column: str) -> np.ndarray:
         positions = self._positions.get(column_key(column))
@@ -92,24 +101,20 @@ class Table:
         """The column as categories, so that `Male` is `male` and `2.0` is `2`."""
         return np.array([label_key(cell) for cell in self.text(column)], dtype=object)
 
-    def numbers(self, column: str) -> np.ndarray:
-        """The column as finite floats, with NaN where a value is missing."""
-        cells = self.text(column, MISSING_VALUE)
-        given = cells != ""
-        if self._has_decimal_commas:
-            cells = np.array([_with_decimal_point(cell) for cell in cells], dtype=object)
-        values = np.array([_to_float(cell) for cell in cells], dtype=np.float64)
-        if (unread := given & ~np.isfinite(values)).any():
-            if any(_MAYBE_THOUSANDS.fullmatch(cell) for cell in cells[unread]):
-                self.refuse(
-                    unread,
-                    column,
-                    "is not a plain number: its separator could mark decimals or thousands",
-                    "Save numbers with a decimal point and no thousands separator.",
-                )
-            self.refuse(
-                unread, column, "is not a finite number", "Correct it, or leave the cell empty."
+    def numbers(self, column: str, cells: np.ndarray | None = None) -> np.ndarray:
+        """The column, or `cells` cut from it, as finite floats with NaN for a missing value."""
+        cells = self.text(column, MISSING_VALUE) if cells is None else cells
+        values = parse_numbers(cells, self.whole.decimal_commas)
+        if (unread := (cells != "") & np.isnan(values)).any():
+            unclear = unread & np.array([bool(MAYBE_THOUSANDS.fullmatch(cell)) for cell in cells])
+            self.forbid(
+                unclear,
+                column,
+                "is not a plain number: its separator could mark decimals or thousands",
+                "Save numbers with a decimal point and no thousands separator.",
             )
+            remedy = "Correct it, or leave the cell empty."
+            self.forbid(unread & ~unclear, column, "is not a finite number", remedy)
         return values
 
     def place(self, row: int, column: str) -> str:
@@ -117,15 +122,27 @@ class Table:
 
     def refuse(self, faulty: np.ndarray, column: str, problem: str, remedy: str) -> NoReturn:
         """Raise for the first faulty row, and name the next few."""
+        raise InputError(self._complaint(faulty, column, problem, remedy))
+
+    def forbid(self, faulty: np.ndarray, column: str, problem: str, remedy: str) -> None:
+        """Refuse the faulty rows, if any. While problems are collected, the caller goes on."""
+        if faulty.any():
+            problems.report(self._complaint(faulty, column, problem, remedy))
+
+    def _complaint(self, faulty: np.ndarray, column: str, problem: str, remedy: str) -> str:
         first, *others = np.flatnonzero(faulty).tolist()
+        cells, most = self.raw(column), 200 if problems.collecting() else 8
         more = ""
         if others:
-            listed = ", ".join(str(number) for number in self.row_numbers[others[:8]])
-            rest = f" and {len(others) - 8} more" if len(others) > 8 else ""
+            listed = ", ".join(
+                f"{self.row_numbers[row]}"
+                + f" '{cells[row][:80]}'" * (problems.collecting() and cells[row] != cells[first])
+                for row in others[:most]
+            )
+            rest = f" and {len(others) - most} more" if len(others) > most else ""
             more = f" (also row{'s' * (len(others) > 1)} {listed}{rest})"
-        cell = self.raw(column)[first]
-        shown = f"'{cell[:80]}'" if cell else "the empty cell"
-        raise InputError(f"{self.place(first, column)}: {shown} {problem}{more}. {remedy}")
+        shown = f"'{cells[first][:80]}'" if cells[first] else "the empty cell"
+        return f"{self.place(first, column)}: {shown} {problem}{more}. {remedy}"
 
     @cached_property
     def _positions(self) -> dict[str, list[int]]:
@@ -135,40 +152,18 @@ class Table:
         return positions
 
     @cached_property
-    def _has_decimal_commas(self) -> bool:
-        """Whether some number shows it. Failing any that shows either way, semicolons do."""
-        if self.separator != ";" and not any("," in cell for cell in self.cells.flat):
-            return False
-        numbers = (cell for cell in self.cells.flat if _DECIMAL.fullmatch(cell))
-        marks = {"," in cell for cell in numbers if not _MAYBE_THOUSANDS.fullmatch(cell)}
-        return True in marks or (self.separator == ";" and not marks)
+    def decimal_commas(self) -> bool:
+        return has_decimal_commas(self.cells, self.separator)
 
 
 def label_key(cell: object) -> str:
     return re.sub(r"^(-?\d+)[.,]0+$", r"\1", " ".join(str(cell).casefold().split()))
 
 
-def _with_decimal_point(cell: str) -> str:
-    if "." in cell and _MAYBE_THOUSANDS.fullmatch(cell):
-        # Beside decimal commas, 1.234 may be a thousand: put it in a form that is refused.
-        return cell.replace(".", ",")
-    return cell.replace(",", ".")
-
-
-def _to_float(cell: str) -> float:
-    try:
-        return float(cell.replace("\N{MINUS SIGN}", "-").replace("_", " "))
-    except ValueError:
-        return np.nan
-
-
 def read_table(path: Path, key: str, *alternatives: str) -> Table:
     """Read the table whose header is the first row that names `key`, or one of the others."""
-    if not path.is_file():
-        raise InputError(f"The table {path} does not exist. Check the path.")
-    read = _READERS.get(path.suffix.lower(), _delimited)
     seen: list[str] = []
-    for separator, rows in read(path):
+    for separator, rows in readings(path):
         numbered = enumerate(rows, start=1)
         for _, row in islice(numbered, _HEADER_SEARCH_ROWS):
             if not set(map(column_key, [key, *alternatives])).isdisjoint(map(column_key, row)):
@@ -182,73 +177,33 @@ def read_table(path: Path, key: str, *alternatives: str) -> Table:
     )
 
 
+def likely_header(path: Path) -> list[str]:
+    """For when no column's name is known: the first row that is about as full as any."""
+    headers = []
+    for _, rows in readings(path):
+        top = [[cell for cell in row if cell.strip()] for row in islice(rows, _HEADER_SEARCH_ROWS)]
+        if fullest := max(map(len, top), default=0):
+            headers.append(next(row for row in top if len(row) > fullest / 2))
+    if not headers:
+        raise InputError(f"{path} is empty. Give a table with a header and a row for each patient.")
+    return [name.strip() for name in max(headers, key=len)]
+
+
 def _collect(path: Path, header: list[str], rows: Iterator[tuple[int, list[str]]]) -> Table:
     cells, numbers = [], []
     for number, row in rows:
         row = [cell.strip() for cell in row]
         if any(row[len(header) :]):
-            raise InputError(
+            problems.report(
                 f"{path}, row {number} has {len(row)} cells, but the header has {len(header)}. "
                 "Put quotes around any cell that holds the separator."
             )
-        if any(row):
+        elif any(row):
             cells.append(row[: len(header)] + [""] * (len(header) - len(row)))
             numbers.append(number)
     if not cells:
         raise InputError(f"{path} has a header but no rows.")
     return Table(path, header, np.array(cells, dtype=object), np.array(numbers))
-
-
-def _delimited(path: Path) -> _Readings:
-    """The file's rows under each usual separator; only the true one yields the key column."""
-    text = read_text(path)
-    csv.field_size_limit(max(csv.field_size_limit(), len(text)))
-    for separator in ",;\t|":
-        yield separator, _split(path, text, separator)
-
-
-def _split(path: Path, text: str, separator: str) -> Iterator[list[str]]:
-    # A quote that is never closed swallows the rest of the file, this last line included.
-    end = "\0end"
-    rows = csv.reader(io.StringIO(f"{text}\n{end}"), delimiter=separator, skipinitialspace=True)
-    for number, row in enumerate(rows, start=1):
-        if row == [end]:
-            return
-        if row and row[-1].endswith(end):
-            raise InputError(f"{path}, row {number} opens a quote that is never closed. Close it.")
-        yield row
-
-
-def _excel(path: Path) -> _Readings:
-    try:
-        sheets = pd.read_excel(path, None, header=None, dtype=object, keep_default_na=False)
-    except Exception as error:
-        raise InputError(f"{path} cannot be read ({error}). Save it as .xlsx or CSV.") from error
-    for sheet in sheets.values():
-        yield "", _as_text(sheet.itertuples(index=False))
-
-
-def _parquet(path: Path) -> _Readings:
-    try:
-        frame = pd.read_parquet(path, dtype_backend="numpy_nullable")
-    except (OSError, ValueError) as error:
-        raise InputError(f"{path} is not a Parquet file ({error}). Export it again.") from error
-    frame = frame.reset_index(drop=frame.index.names == [None])
-    yield "", _as_text([list(frame.columns), *frame.itertuples(index=False)])
-
-
-def _as_text(rows: Iterable[Sequence[object]]) -> Iterator[list[str]]:
-    for row in rows:
-        yield ["" if pd.isna(cell) is True else str(cell) for cell in row]
-
-
-_READERS: dict[str, Callable[[Path], _Readings]] = {
-    ".xlsx": _excel,
-    ".xlsm": _excel,
-    ".xls": _excel,
-    ".ods": _excel,
-    ".parquet": _parquet,
-}
 
 
 def write_table(path: Path, frame: pd.DataFrame) -> None:

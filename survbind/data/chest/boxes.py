@@ -8,7 +8,7 @@ import numpy as np
 from survbind.data.chest.imagenome import read_scene_graphs
 from survbind.errors import InputError, suggestion
 from survbind.io.radiographs import radiograph_shape
-from survbind.io.tables import Table, read_table
+from survbind.io.tables import MISSING_VALUE, Table, read_table
 from survbind.radiology.regions import REGIONS
 
 _CORNERS = ("x1", "y1", "x2", "y2")
@@ -64,8 +64,7 @@ def read_boxes(source: Path, images: Sequence[Path | None]) -> np.ndarray:
 
 def _files(table: Table) -> list[Path]:
     cells = table.text("image")
-    if (cells == "").any():
-        table.refuse(cells == "", "image", "names no image", "Give the image's path.")
+    table.forbid(cells == "", "image", "names no image", "Give the image's path.")
     resolved = {
         cell: (table.path.parent / Path(cell.replace("\\", "/")).expanduser()).resolve()
         for cell in set(cells)
@@ -77,28 +76,28 @@ def _regions(table: Table) -> np.ndarray:
     names = [" ".join(cell.casefold().replace("_", " ").split()) for cell in table.raw("region")]
     if (unknown := ~np.isin(names, REGIONS)).any():
         hint = suggestion(names[unknown.argmax()], REGIONS)
-        table.refuse(
+        table.forbid(
             unknown, "region", "is not one of the 29 regions", f"{hint} Rename or remove the row."
         )
-    return np.array([REGIONS.index(name) for name in names])
+    return np.array([REGIONS.index(name) if name in REGIONS else -1 for name in names])
 
 
 def _refuse_repeats(table: Table, files: list[Path], regions: np.ndarray) -> None:
     first: dict[tuple[Path, int], int] = {}
     keys = zip(files, regions.tolist(), strict=True)
     repeated = np.array([first.setdefault(key, row) != row for row, key in enumerate(keys)])
-    if repeated.any():
-        table.refuse(repeated, "region", "already has a box in this image", "Keep one of the rows.")
+    repeated &= regions >= 0
+    table.forbid(repeated, "region", "already has a box in this image", "Keep one of the rows.")
 
 
 def _pixels(table: Table) -> np.ndarray:
     pixels = np.stack([table.numbers(corner) for corner in _CORNERS], axis=1)
-    for corner, absent in zip(_CORNERS, np.isnan(pixels).T, strict=True):
-        if absent.any():
-            table.refuse(absent, corner, "is not a coordinate", "Fill it in, or remove the row.")
+    for corner in _CORNERS:
+        absent = table.text(corner, MISSING_VALUE) == ""
+        table.forbid(absent, corner, "is not a coordinate", "Fill it in, or remove the row.")
     for low, high in ((0, 2), (1, 3)):
         if (empty := pixels[:, high] <= pixels[:, low]).any():
-            table.refuse(
+            table.forbid(
                 empty,
                 _CORNERS[high],
                 f"is not greater than {_CORNERS[low]}",
@@ -118,9 +117,9 @@ def _stated_sizes(table: Table, files: list[Path]) -> np.ndarray:
     remedy = "Give the width and height of the whole original image, not of the box."
     for axis, side in enumerate(_SIDES):
         if (faulty := given & ~(sizes[:, axis] > 0)).any():
-            table.refuse(faulty, side, "is not a positive size", remedy)
+            table.forbid(faulty, side, "is not a positive size", remedy)
         if (faulty := given & (sizes[:, axis] != filled[:, axis])).any():
-            table.refuse(faulty, side, "differs from an earlier row of the same image", remedy)
+            table.forbid(faulty, side, "differs from an earlier row of the same image", remedy)
     return filled
 
 
@@ -131,7 +130,7 @@ def _refuse_outside(
     outside |= np.hstack([fractions[:, :2] >= 1, fractions[:, 2:] <= 0])
     if outside.any():
         row, corner = np.argwhere(outside)[0]
-        table.refuse(
+        table.forbid(
             outside.sum(axis=1) > 0,
             _CORNERS[corner],
             f"is outside the image, which is {sizes[row, 0]:g} by {sizes[row, 1]:g} pixels",
@@ -141,7 +140,7 @@ def _refuse_outside(
             "`height`. Otherwise correct the box.",
         )
     if (tiny := (fractions[:, 2:] * sizes <= 1 + _OVERHANG).all(axis=1) & (sizes[:, 0] > 1)).any():
-        table.refuse(
+        table.forbid(
             tiny,
             "x2",
             "puts the whole box within the first pixel",

@@ -1,7 +1,5 @@
 """The data module of a table with one row a chest X-ray study."""
 
-import logging
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,24 +8,21 @@ import numpy as np
 import pandas as pd
 import torch
 
+from survbind import problems
+from survbind.data.acquisition import Cutoff
 from survbind.data.base import TableDataModule
 from survbind.data.chest.boxes import read_boxes
+from survbind.data.chest.columns import checked_images, image_table, one_image_a_row, texts
 from survbind.data.chest.studies import Studies
 from survbind.data.cohort import Cohort
 from survbind.data.loading import Sources
 from survbind.data.modalities import Columns
-from survbind.data.modalities.base import listed_files
-from survbind.data.modalities.text import read_documents
+from survbind.data.shared_files import forbid_shared_files
 from survbind.data.splits import Split
 from survbind.errors import InputError
-from survbind.io.radiographs import read_radiograph
-from survbind.io.tables import Table
+from survbind.io.tables import MISSING_VALUE, Table
 from survbind.radiology.regions import REGIONS, SECTIONS
 from survbind.radiology.sections import DEFAULT_LEXICON, sort_into_sections, split_report
-
-log = logging.getLogger(__name__)
-
-_IMAGE_SUFFIXES = (".dcm", ".dicom", ".png", ".jpg", ".jpeg")
 
 
 class ChestXrayDataModule(TableDataModule):
@@ -50,6 +45,8 @@ class ChestXrayDataModule(TableDataModule):
     """
 
     patients: Studies
+    reads_reports = False
+    """Whether studies to be predicted keep their reports, for a model that reads them."""
 
     def __init__(
         self,
@@ -85,22 +82,34 @@ class ChestXrayDataModule(TableDataModule):
         self.references: np.ndarray
 
     def load(self, labelled: bool = True, device: torch.device | None = None) -> None:
-        cohort = self._with_splits(self._read())
-        table, count = cohort.table, len(cohort)
-        sources = Sources(cohort, self.clinical, self.schemas, [self.id, self.time, self.event])
+        cohort = self._read()
+        named = any(column in cohort.table for column in self.endpoint.columns if column)
+        cohort = self._with_splits(self._with_outcomes(cohort, labelled and named), labelled)
+        cutoff = self._cutoff(["image", *self.clinical], labelled)
+        cohort, late = self._with_index_studies(cohort, cutoff, labelled)
+        self._require_patients(cohort)
+        table, count = cohort.table.blanked(late), len(cohort)
+        forbidden = [self.id, *self.endpoint.columns]
+        sources = Sources(cohort, self.clinical, self.schemas, forbidden, cutoff)
         inputs = sources.load(list(self.clinical), self.use, self.store, torch.device("cpu"))
         self.schemas = sources.schemas
 
-        images = self._images(table) if "image" in self.use else np.full(count, None)
+        images = np.full(count, None)
+        with problems.step():
+            images = checked_images(table, self.image) if "image" in self.use else images
+        if labelled:
+            files, allowed = [[image] if image else [] for image in images], self.allow_shared_files
+            forbid_shared_files(table, self.image, files, cohort.ids, allowed, copies=True)
         boxes = np.full((count, len(REGIONS), 4), np.nan, dtype=np.float32)
         if labelled and self.boxes:
-            boxes = read_boxes(cohort.side_path(self.boxes), list(images))
-        sections, references = self._reports(table if labelled else replace(table, header=[]))
-        time, event = self._index_outcomes(cohort, labelled)
+            with problems.step():
+                boxes = read_boxes(cohort.side_path(self.boxes), list(images))
+        reported = labelled or self.reads_reports
+        sections, references = self._reports(table if reported else replace(table, header=[]))
         studies = Studies(
             np.arange(count),
-            time,
-            event,
+            cohort.outcomes.time,
+            cohort.outcomes.event,
             inputs,
             patient=np.unique(cohort.ids, return_inverse=True)[1],
             images=images,
@@ -131,41 +140,20 @@ class ChestXrayDataModule(TableDataModule):
         return replace(split, train=split.train[~held_out], validation=split.train[held_out])
 
     def _read(self) -> Cohort:
-        path = self.table
-        if not (path.is_dir() or path.suffix.lower() in _IMAGE_SUFFIXES):
-            return Cohort.read(path, self.id, unique=False)
-        files = sorted(path.iterdir()) if path.is_dir() else [path]
-        files = [file for file in files if file.suffix.lower() in _IMAGE_SUFFIXES]
-        if not files:
-            raise InputError(f"{path} holds no {', '.join(_IMAGE_SUFFIXES)} file. Give a table.")
-        cells = np.array([[file.name, file.name] for file in files], dtype=object)
-        table = Table(files[0], [self.id, self.image], cells, np.arange(1, len(files) + 1))
-        return Cohort(table, self.id, [], frozenset(cells[:, 0]))
-
-    def _images(self, table: Table) -> np.ndarray:
-        """Each row's image, read in full now so that a bad one cannot end a long run."""
-        files = listed_files(table, self.image)
-        if (several := np.array([len(listed) > 1 for listed in files])).any():
-            table.refuse(several, self.image, "names several images", "Give each its own row.")
-
-        def checked(row: int) -> Path | None:
-            try:
-                for file in files[row]:
-                    read_radiograph(file, 32)
-            except InputError as error:
-                raise InputError(f"{table.place(row, self.image)}: {error}") from error
-            return next(iter(files[row]), None)
-
-        with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-            return np.array(list(pool.map(checked, range(len(table)))), dtype=object)
+        if table := image_table(self.table, self.id, self.image):
+            return Cohort.of(table, self.id)
+        cohort = Cohort.read(self.table, self.id, unique=False)
+        by_pattern = self.image in self.files and self.image not in cohort.table
+        cohort = cohort.with_files(self.files, required=True)
+        return one_image_a_row(cohort, self.image) if by_pattern else cohort
 
     def _reports(self, table: Table) -> tuple[np.ndarray, np.ndarray]:
         """Each report by section, and as the one text that generated reports are scored against."""
         if self.sections:
-            parts = _texts(table, [self.sections.get(name) for name in SECTIONS])
+            parts = texts(table, [self.sections.get(name) for name in SECTIONS])
             sections = parts
         else:
-            parts = _texts(table, [self.report] if self.report else self.free_text)
+            parts = texts(table, [self.report] if self.report else self.free_text)
             parts = [list(split_report(*row)) for row in parts] if self.report else parts
             sorted_ = (sort_into_sections(first, second, self.lexicon) for first, second in parts)
             sections = [[report[name] for name in SECTIONS] for report in sorted_]
@@ -173,19 +161,19 @@ class ChestXrayDataModule(TableDataModule):
         sections = [[" ".join(text.split()) for text in row] for row in sections]
         return np.array(sections, dtype=object), np.array(references, dtype=object)
 
-    def _index_outcomes(self, cohort: Cohort, labelled: bool) -> tuple[np.ndarray, np.ndarray]:
-        named = [column for column in (self.time, self.event) if column in cohort.table and column]
-        time, event = self._outcomes(cohort, required=labelled and bool(named))
-        counted = ~np.isnan(time)
+    def _with_index_studies(
+        self, cohort: Cohort, cutoff: Cutoff, labelled: bool
+    ) -> tuple[Cohort, np.ndarray]:
+        """The cohort with one outcome for each patient, and the rows whose image came too late."""
+        table, counted = cohort.table, ~np.isnan(cohort.outcomes.time)
+        late = np.zeros(len(cohort), dtype=bool)
+        if "image" in self.use and self.image in table:
+            late = cutoff.late("image", table.text(self.image, MISSING_VALUE) != "", table, table)
         if self.index and labelled and counted.any():
-            counted &= np.isin(cohort.table.labels(self.index), ["1", "true", "yes"])
-        counted[counted] = ~pd.Index(cohort.ids[counted]).duplicated()
-        return np.where(counted, time, np.nan), event & counted
-
-
-def _texts(table: Table, columns: list[str | None]) -> list[list[str]]:
-    """Each row's text in each column. A table may lack all of the columns, but not only some."""
-    if not any(column in table for column in columns if column):
-        return [[""] * len(columns) for _ in range(len(table))]
-    by_column = [read_documents(table, c) if c else [[""]] * len(table) for c in columns]
-    return [["\n".join(documents) for documents in row] for row in zip(*by_column, strict=True)]
+            with problems.step():
+                counted &= np.isin(table.labels(self.index), ["1", "true", "yes"])
+        candidates = np.concatenate([np.flatnonzero(counted & part) for part in (~late, late)])
+        counted[candidates] = ~pd.Index(cohort.ids[candidates]).duplicated()
+        indexed = replace(cohort, outcomes=cohort.outcomes.only(counted))
+        indexed = self._from_landmark(indexed, labelled)
+        return indexed, late[np.isin(cohort.ids, indexed.ids)]

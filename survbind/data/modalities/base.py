@@ -1,5 +1,6 @@
 """What every kind of modality provides."""
 
+import os
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -61,22 +62,38 @@ class Modality(ABC):
         """Read every row. An empty `schema` is filled in; a filled one is enforced."""
 
 
-def listed_files(
-    table: Table, column: str, rows: np.ndarray | None = None, folders: bool = False
-) -> list[list[Path]]:
-    """The files that each cell names, separated by `;` and relative to the table."""
+def named_files(table: Table, column: str, rows: np.ndarray | None = None) -> list[list[Path]]:
+    """The paths in each cell, separated by `;` and relative to the table."""
     files = []
     for row, cell in enumerate(table.text(column, MISSING_VALUE)):
         names = cell.replace("\\", "/").split(";") if rows is None or rows[row] else []
         names = [name.strip().strip('"') for name in names if name.strip()]
-        files.append([table.path.parent / Path(name).expanduser() for name in dict.fromkeys(names)])
-    exists = Path.exists if folders else Path.is_file
-    absent = [[file for file in listed if not exists(file)] for listed in files]
+        files.append([table.path.parent / _expanded(name) for name in dict.fromkeys(names)])
+    return files
+
+
+def _expanded(name: str) -> Path:
+    return Path(name).expanduser() if name.startswith("~/") else Path(name)
+
+
+def existing_files(table: Table, column: str) -> list[list[Path]]:
+    """Those that are there. A cell of free text has none."""
+    return [list(filter(os.path.exists, own)) for own in named_files(table, column)]
+
+
+def listed_files(
+    table: Table, column: str, rows: np.ndarray | None = None, folders: bool = False
+) -> list[list[Path]]:
+    """The files that each cell names, all of which must exist."""
+    files, found = named_files(table, column, rows), os.path.exists if folders else os.path.isfile
+    absent = [[file for file in listed if not found(file)] for listed in files]
     if any(absent):
-        table.refuse(
+        first = next(filter(None, absent))[0]
+        table.forbid(
             np.array([bool(listed) for listed in absent]),
             column,
-            f"names a file that does not exist: {next(filter(None, absent))[0]}",
+            f"names {'a folder' if first.is_dir() else 'a file that does not exist'}: {first}",
             "Paths are relative to the table. Correct it, or empty the cell if there is no file.",
         )
+        return [list(filter(found, listed)) for listed in files]
     return files

@@ -5,6 +5,7 @@ import logging
 
 import numpy as np
 
+from survbind import problems
 from survbind.data.modalities.base import Context, Modality, Schema
 from survbind.data.patients import MISSING_CATEGORY, Input, Records, Side
 from survbind.io.tables import Table, column_key
@@ -40,6 +41,10 @@ class Columns(Modality):
     def columns(self, header: list[str], schema: Schema) -> list[str]:
         return list(dict.fromkeys(self._numeric(header, schema) + self.categorical))
 
+    def names(self, schema: Schema) -> list[str]:
+        """The column behind each number, and then each category, of its records."""
+        return [*schema["numeric"], *self.categorical]
+
     def check(self, table: Table, schema: Schema) -> np.ndarray:
         return self._read(table, schema).present
 
@@ -59,15 +64,17 @@ class Columns(Modality):
         return schema["numeric"]
 
     def _read(self, table: Table, schema: Schema) -> Records:
-        numbers = np.empty((len(table), len(schema["numeric"])), dtype=np.float32)
+        numbers = np.full((len(table), len(schema["numeric"])), np.nan, dtype=np.float32)
         for position, column in enumerate(schema["numeric"]):
-            values = table.numbers(column)
-            if (huge := np.abs(values) > 1e30).any():
-                table.refuse(huge, column, "is too large", "Correct it, or leave the cell empty.")
-            numbers[:, position] = values
-        categories = np.empty((len(table), len(self.categorical)), dtype=np.int64)
+            with problems.step():
+                values = table.numbers(column)
+                huge = np.abs(values) > 1e30
+                table.forbid(huge, column, "is too large", "Correct it, or leave the cell empty.")
+                numbers[~huge, position] = values[~huge]
+        categories = np.full((len(table), len(self.categorical)), MISSING_CATEGORY, dtype=np.int64)
         for position, column in enumerate(self.categorical):
-            categories[:, position] = [_category_code(label) for label in table.labels(column)]
+            with problems.step():
+                categories[:, position] = [_category_code(label) for label in table.labels(column)]
         present = ~np.isnan(numbers).all(1) | (categories != MISSING_CATEGORY).any(1)
         return Records(numbers, categories, present)
 

@@ -10,21 +10,20 @@ from scipy.sparse import csr_array
 from sklearn.feature_extraction.text import HashingVectorizer
 from tqdm.auto import tqdm
 
+from survbind import problems
 from survbind.data.bags import Bags
 from survbind.data.modalities.base import Context, Modality, Schema, listed_files
 from survbind.data.patients import Input, Side
 from survbind.encoders import TextEncoder, TransformersText
 from survbind.encoders.sections import DEFAULT_KEYWORDS, split_sections
 from survbind.errors import InputError
+from survbind.io.reports import MAX_CHARACTERS, OTHER_FORMATS, SUFFIXES, read_report
 from survbind.io.tables import MISSING_VALUE, Table
-from survbind.io.text import read_text
 
 log = logging.getLogger(__name__)
 
-_OTHER_FORMATS = (".pdf", ".doc", ".docx", ".rtf", ".odt", ".html", ".xml", ".json")
 _FILE_NAME = re.compile(
-    rf"[^\n]*\S({'|'.join(map(re.escape, ('.txt', '.text', '.md', *_OTHER_FORMATS)))})[\s;\"]*",
-    re.I,
+    rf"[^\n]*\S({'|'.join(map(re.escape, SUFFIXES + OTHER_FORMATS))})[\s;\"]*", re.I
 )
 _DOCUMENTS_PER_WRITE = 128
 
@@ -33,7 +32,7 @@ class Text(Modality):
     """Free text, which becomes one vector for each section.
 
     Args:
-        column: Holds each patient's text, or names their text files, separated by `;`.
+        column: Holds each patient's text, or names their text or PDF files, separated by `;`.
         encoder: The frozen model. The default is MiniLM.
         keywords: Headings at which a report is cut into sections.
         table: A side table, joined by id, to read in place of the main one. Relative to the latter.
@@ -107,17 +106,25 @@ class Text(Modality):
         return vectors
 
 
-def read_documents(table: Table, column: str) -> list[list[str]]:
+def read_documents(table: Table, column: str, limit: int = MAX_CHARACTERS) -> list[list[str]]:
     """Each row's texts: those of the files that its cell names, or else the cell itself."""
     cells = table.text(column, MISSING_VALUE)
     names_files = np.array([_names_files(cell, table.path.parent) for cell in cells])
     documents = []
     for row, files in enumerate(listed_files(table, column, names_files)):
-        try:
-            texts = [_read_report(file) for file in files] if files else [cells[row]]
-        except InputError as error:
-            raise InputError(f"{table.place(row, column)}: {error}") from error
+        texts = [] if names_files[row] else [cells[row]]
+        for file in files:
+            try:
+                texts.append(read_report(file))
+            except (InputError, OSError) as error:
+                problems.report(f"{table.place(row, column)}: {error}")
         documents.append([text for text in texts if text.strip()])
+    table.forbid(
+        np.array([any(len(text) > limit for text in own) for own in documents]),
+        column,
+        f"is a text of over {limit:,} characters, the limit for one report",
+        "Check that it is one patient's, and that every quote in the table is closed.",
+    )
     return documents
 
 
@@ -138,9 +145,3 @@ def _names_files(cell: str, folder: Path) -> bool:
         return True
     first = cell.split(";")[0]
     return 0 < len(first.encode()) < 200 and "\n" not in first and (folder / first).is_file()
-
-
-def _read_report(file: Path) -> str:
-    if file.suffix.lower() in _OTHER_FORMATS:
-        raise InputError(f"{file} is not plain text. Export its text to a .txt file.")
-    return read_text(file)

@@ -1,0 +1,62 @@
+"""Leaving out what was not yet known when a patient's time starts to count."""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from survbind import problems
+from survbind.io.dates import looks_like_dates
+from survbind.io.tables import MISSING_VALUE, Table
+from survbind.io.timeline import Timeline
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Cutoff:
+    """Baseline or the landmark. `counts` has the rows of each modality that came too late for it.
+
+    Args:
+        acquired: For any modality, a column of dates or of offsets from baseline.
+        labelled: Whether outcomes are to be learned or scored. If not, the dates may be absent.
+    """
+
+    timeline: Timeline
+    acquired: Mapping[str, str]
+    landmark: float
+    labelled: bool
+    counts: dict[str, int] = field(default_factory=dict)
+
+    def late(self, name: str, has: np.ndarray, own: Table, main: Table) -> np.ndarray:
+        """The rows that `has` marks, and whose data cannot be shown to precede the cutoff."""
+        late = np.zeros(len(main), dtype=bool)
+        if name not in self.acquired or not has.any():
+            return late
+        column = self.acquired[name]
+        table = own if column in own else main
+        if not self.labelled and not self._is_dated(table, column, main):
+            log.warning("%s has no dates for '%s', so all of it is used.", main.path, name)
+            return late
+        with problems.step():
+            elapsed = self.timeline.elapsed(table, column, main)
+            late = has & ~(elapsed <= self.landmark)
+            self.counts[name] = int(late.sum())
+            if late.any():
+                undated = (late & np.isnan(elapsed)).sum()
+                log.warning(
+                    "%s: %d of %d are left out, as %d were acquired after %s and %d have no date.",
+                    *(name, late.sum(), has.sum(), late.sum() - undated),
+                    *("the landmark" if self.landmark else "baseline", undated),
+                )
+        return late
+
+    def _is_dated(self, table: Table, column: str, main: Table) -> bool:
+        return _has_values(table, column) and (
+            not looks_like_dates(table, column) or _has_values(main, self.timeline.baseline)
+        )
+
+
+def _has_values(table: Table, column: str | None) -> bool:
+    return column is not None and column in table and any(table.text(column, MISSING_VALUE))

@@ -1,0 +1,84 @@
+"""The columns of images and of reports in a table of studies."""
+
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import torch
+
+from survbind import problems
+from survbind.data.cohort import Cohort
+from survbind.data.modalities.base import listed_files
+from survbind.data.modalities.text import read_documents
+from survbind.errors import InputError
+from survbind.io.radiographs import read_radiograph
+from survbind.io.tables import Table
+
+# A radiograph's report has a few hundred.
+MAX_REPORT_CHARACTERS = 50_000
+_IMAGE_SUFFIXES = (".dcm", ".dicom", ".png", ".jpg", ".jpeg")
+
+
+def image_table(path: Path, id_column: str, image_column: str) -> Table | None:
+    """A row for an image, or for each in a folder. None if `path` is neither."""
+    if not (path.is_dir() or path.suffix.lower() in _IMAGE_SUFFIXES):
+        return None
+    files = sorted(path.iterdir()) if path.is_dir() else [path]
+    files = [file for file in files if file.suffix.lower() in _IMAGE_SUFFIXES]
+    if not files:
+        raise InputError(f"{path} holds no {', '.join(_IMAGE_SUFFIXES)} file. Give a table.")
+    cells = np.array([[file.name, file.name] for file in files], dtype=object)
+    return Table(files[0], [id_column, image_column], cells, np.arange(1, len(files) + 1))
+
+
+def one_image_a_row(cohort: Cohort, column: str) -> Cohort:
+    """Repeat a patient's row for each of the images that a name pattern gave them."""
+    cohort.table.forbid(
+        pd.Index(cohort.ids).duplicated(),
+        cohort.id_column,
+        "has several rows, and a name pattern cannot tell which image is whose",
+        f"Name each row's image in a column '{column}'.",
+    )
+    images = [cell.split(";") for cell in cohort.table.raw(column)]
+    studies = cohort.take(np.repeat(np.arange(len(cohort)), [len(own) for own in images]))
+    studies.table.raw(column)[:] = [image for own in images for image in own]
+    return studies
+
+
+def checked_images(table: Table, column: str) -> np.ndarray:
+    """Each row's image, read in full now so that a bad one cannot end a long run."""
+    files = listed_files(table, column)
+    several = np.array([len(listed) > 1 for listed in files])
+    table.forbid(several, column, "names several images", "Give each its own row.")
+    images = np.array([next(iter(listed), None) for listed in files], dtype=object)
+
+    def fault(image: Path | None) -> str:
+        try:
+            if image:
+                read_radiograph(image, 32)
+        except InputError as error:
+            return str(error)
+        return ""
+
+    pool = ThreadPoolExecutor(torch.get_num_threads())
+    try:
+        for row, found in enumerate(pool.map(fault, images.copy())):
+            if found:
+                images[row] = None
+                problems.report(f"{table.place(row, column)}: {found}")
+    finally:
+        pool.shutdown(cancel_futures=True)
+    return images
+
+
+def texts(table: Table, columns: list[str | None]) -> list[list[str]]:
+    """Each row's text in each column. A table may lack all of the columns, but not only some."""
+    found = [[""] * len(columns) for _ in range(len(table))]
+    if any(column in table for column in columns if column):
+        for position, column in enumerate(columns):
+            with problems.step():
+                documents = read_documents(table, column, MAX_REPORT_CHARACTERS) if column else []
+                for row, own in enumerate(documents):
+                    found[row][position] = "\n".join(own)
+    return found
