@@ -63,6 +63,12 @@ class ResNet:
             ) from error
         return network.eval()
 
+    def pixels(self, images: torch.Tensor, network: Any) -> torch.Tensor:
+        """8-bit `[image, y, x]`, as the loaded network takes them."""
+        grey = (images[:, None] / 255 - self.mean) / self.std
+        channels = grey.expand(-1, network.conv1.in_channels, -1, -1)
+        return channels.contiguous(memory_format=torch.channels_last)
+
     def _source(self) -> Path:
         path = Path(self.model).expanduser()
         if path.suffix in (".pt", ".pth", ".safetensors") and not path.is_file():

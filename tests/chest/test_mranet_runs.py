@@ -38,8 +38,8 @@ def watched(tmp_path_factory, chest_config):
     train_stage, encode = MRANet._train_stage, features._encode
     copies = tmp_path_factory.mktemp("checkpoints")
 
-    def recording_stage(model, stage, session):
-        train_stage(model, stage, session)
+    def recording_stage(model, stage, session, snapshot):
+        train_stage(model, stage, session, snapshot)
         seen["states"][stage.name], seen["model"] = copy.deepcopy(model.state_dict()), model
         seen[stage.name] = shutil.copy(session.checkpoint, copies / f"{stage.name}.ckpt")
 

@@ -9,9 +9,12 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from survbind.data.modalities import Context, Schema, Text
 from survbind.data.patients import Patients
-from survbind.encoders import FeatureStore
+from survbind.encoders import FeatureStore, TextEncoder
 from survbind.io.radiographs import read_radiograph
+
+_CACHE_BYTES = 2**31
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,6 +62,35 @@ class Studies(Patients):
     @property
     def available(self) -> dict[str, np.ndarray]:
         return {"image": self.has_image, **super().available}
+
+
+def embed_sections(
+    texts: list[str],
+    encoder: TextEncoder,
+    schema: Schema,
+    store: FeatureStore,
+    device: torch.device,
+) -> dict[str, np.ndarray]:
+    """A vector for each text. `schema` remembers the encoder, so that another one is refused."""
+    context = Context("sentences", store, device)
+    bags = Text("", encoder).vectors({text: [text] for text in texts}, schema, context)
+    return {text: bag.mean(axis=0) for text, bag in bags.items()}
+
+
+class PixelCache:
+    """Images for training, read when first asked for, and kept while there is room."""
+
+    def __init__(self, paths: np.ndarray, size: int) -> None:
+        self.paths, self.size = paths, size
+        self._kept: dict[int, torch.Tensor] = {}
+
+    def __getitem__(self, rows: np.ndarray) -> torch.Tensor:
+        fresh = {}
+        if unread := [row for row in rows if row not in self._kept]:
+            fresh = dict(zip(unread, read_images(self.paths[unread], self.size), strict=True))
+        if len(self._kept) * self.size**2 < _CACHE_BYTES:
+            self._kept |= fresh
+        return torch.stack([fresh[row] if row in fresh else self._kept[row] for row in rows])
 
 
 def read_images(paths: list[Path] | np.ndarray, size: int) -> torch.Tensor:

@@ -6,11 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from survbind.data.chest.studies import read_images
+from survbind.data.chest.studies import PixelCache
 from survbind.models.mranet.settings import Schedule
 from survbind.models.mranet.stage import MeanLossStage
 
-_CACHE_BYTES = 2**31
 _COMPLETER = Schedule(epochs=2, batch_size=32, learning_rate=1e-3)
 _COMPLETER_EXAMPLES = 6400  # an epoch, however few images there are: each is masked anew
 
@@ -37,17 +36,11 @@ class DetectorStage(_BoxStage):
         self.add_parts(annotated=annotated.tolist(), settings=asdict(settings))
         self.network.detector.load_pretrained()
         self.schedule = Schedule(settings.epochs, settings.batch_size, settings.learning_rate)
-        self._pixels: dict[int, Tensor] = {}
+        self._pixels = PixelCache(self.studies.images, settings.size)
 
     def mean_losses(self, examples: np.ndarray) -> dict[str, Tensor]:
-        size = self.network.settings.detector.size
-        fresh = {}
-        if unread := [example for example in examples if example not in self._pixels]:
-            fresh = dict(zip(unread, read_images(self.studies.images[unread], size), strict=True))
-        pixels = torch.stack([fresh[e] if e in fresh else self._pixels[e] for e in examples])
-        if len(self._pixels) * size**2 < _CACHE_BYTES:
-            self._pixels |= fresh
-        return self.network.detector.losses(pixels.to(self.network.device), self._boxes(examples))
+        pixels = self._pixels[examples].to(self.network.device)
+        return self.network.detector.losses(pixels, self._boxes(examples))
 
 
 class CompleterStage(_BoxStage):

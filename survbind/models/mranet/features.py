@@ -89,9 +89,7 @@ def encode_images(
         network = backbone.load().to(device, memory_format=torch.channels_last)
         for start in tqdm(range(0, len(new), _IMAGES_AT_ONCE), "image", unit="batch", disable=None):
             rows = new[start : start + _IMAGES_AT_ONCE]
-            pixels = (
-                read_images(images[rows], IMAGE_SIZE).to(device) / 255 - backbone.mean
-            ) / backbone.std
+            pixels = backbone.pixels(read_images(images[rows], IMAGE_SIZE).to(device), network)
             encoded = _encode(network, pixels, torch.from_numpy(boxes[rows]).to(device))
             for row, flat in zip(rows, encoded, strict=True):
                 store.write(entries[row], flat[None].half().cpu().numpy())
@@ -100,12 +98,7 @@ def encode_images(
 
 @torch.inference_mode()
 def _encode(network: Any, pixels: Tensor, boxes: Tensor) -> Tensor:
-    pixels = pixels[:, None].expand(-1, network.conv1.in_channels, -1, -1)
-    maps = [
-        network.act1(
-            network.bn1(network.conv1(pixels.contiguous(memory_format=torch.channels_last)))
-        )
-    ]
+    maps = [network.act1(network.bn1(network.conv1(pixels)))]
     maps.append(network.layer1(network.maxpool(maps[0])))
     for layer in (network.layer2, network.layer3, network.layer4):
         maps.append(layer(maps[-1]))

@@ -1,10 +1,11 @@
 """MRANet's parts, and how an image passes through them."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import numpy as np
 import torch
+import torch.distributed as dist
 from torch import Tensor, nn
 
 from survbind.data.bags import Bags
@@ -12,6 +13,7 @@ from survbind.data.chest.studies import Studies, read_images
 from survbind.data.patients import Input, Patients
 from survbind.encoders import ResNet
 from survbind.errors import InputError
+from survbind.models.layout import Layout
 from survbind.models.linear import ALL_TERMS, LinearRisk
 from survbind.models.mranet.completer import RegionCompleter
 from survbind.models.mranet.decoder import Decoder
@@ -23,22 +25,23 @@ from survbind.models.mranet.regional import TypicalActivation
 from survbind.models.mranet.risk import Fusion, SurvivalAttention
 from survbind.models.mranet.sentences import RegionEncoder, SentenceEncoder
 from survbind.models.mranet.settings import ReportSettings, SurvivalSettings
-from survbind.models.prediction import BaselineHazard
+from survbind.models.prediction import BaselineHazard, Prediction
 from survbind.models.recalibration import Blend
 from survbind.models.records import RecordEncoder
 from survbind.radiology.regions import REGIONS, SECTIONS
 from survbind.radiology.template import TEMPLATE
 
 BoxSource = Literal["detector", "table", "template"]
+_Picture = tuple[str, int, bytes]  # a file, when it last changed, and some boxes
 
 
 @dataclass(frozen=True)
 class Settings:
     backbone: ResNet
-    detector: DetectorSettings
-    reports: ReportSettings
-    survival: SurvivalSettings
-    boxes: BoxSource
+    detector: DetectorSettings = field(default_factory=DetectorSettings)
+    reports: ReportSettings = field(default_factory=ReportSettings)
+    survival: SurvivalSettings = field(default_factory=SurvivalSettings)
+    boxes: BoxSource = "template"
 
 
 @dataclass(frozen=True)
@@ -75,11 +78,16 @@ class MRANetwork(nn.Module):
         self.plan: dict[str, dict[str, Any]] = {}
         self.backbone_key: str | None = None
         self.register_buffer("_here", torch.empty(0), persistent=False)
-        self._located: dict[tuple[Any, bytes], tuple[np.ndarray, np.ndarray]] = {}
+        self._located: dict[_Picture, tuple[np.ndarray, np.ndarray]] = {}
+        self._last_encoded: tuple[object, ImageFeatures] | None = None
 
     @property
     def device(self) -> torch.device:
         return self.get_buffer("_here").device
+
+    @property
+    def layout(self) -> Layout:
+        return self.plan.get("fusion", {}).get("layout", {})
 
     def add(self, stage: str, **sizes: Any) -> nn.ModuleList:
         """Create a stage's parts, and give those that it trains."""
@@ -142,8 +150,35 @@ class MRANetwork(nn.Module):
                 )
             self.backbone_key = key
         boxes, sources = self._locate(images, studies.boxes[imaged])
-        features = encode_images(self.settings.backbone, images, boxes, studies.store, self.device)
-        return Sight(studies, imaged, boxes, sources, features)
+        # Risks, reports and baselines are asked for in turn, of the same images.
+        asked = studies.store, _pictures(images, boxes)
+        if self._last_encoded is None or self._last_encoded[0] != asked:
+            backbone, store = self.settings.backbone, studies.store
+            self._last_encoded = asked, encode_images(backbone, images, boxes, store, self.device)
+        return Sight(studies, imaged, boxes, sources, self._last_encoded[1])
+
+    def look_together(self, studies: Studies) -> None:
+        """Each process of a group looks at its share, so that `look` has nothing left to do.
+
+        A machine with a feature store of its own still encodes the other machines' shares.
+        """
+        if dist.is_initialized():
+            count = dist.get_world_size()
+            self.look(studies.take(np.flatnonzero(studies.has_image)[dist.get_rank() :: count]))
+            shares = [self._located] * count
+            dist.all_gather_object(shares, self._located)
+            self._located = {key: found for share in shares for key, found in share.items()}
+
+    @torch.no_grad()
+    def predict(self, studies: Studies) -> Prediction:
+        readings, pooled = self.eval().summarise(self.look(studies))
+        output = self.fusion(*self.fusion_inputs(studies, readings)).cpu().double().numpy()
+        log_ratio = self.blend(self.linear(pooled)[:, 0], output[:, None])
+        return Prediction(self.baseline.curves(log_ratio), float(self.baseline.median_risk))
+
+    def pooled(self, studies: Studies) -> Patients:
+        """The studies with the mean token as `image`."""
+        return self._with_means(self.look(studies))
 
     def read(self, sight: Sight, images: np.ndarray, tags: np.ndarray | None = None) -> Reading:
         """`tags` are given in training alone. Nothing else of a report ever comes here."""
@@ -165,6 +200,8 @@ class MRANetwork(nn.Module):
     ) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
         """Each input for every study, and who has it, from `readings` of those with an image."""
         given = {name: (values, studies.has_image) for name, values in readings.items()}
+        if (report := studies.bags.get("report")) is not None:  # given to a rival alone
+            given["text"] = torch.from_numpy(report.means[report.present]), report.present
         if self.records is not None:
             records = studies.records["clinical"]
             given["clinical"] = torch.from_numpy(self.records.encode(records)), records.present
@@ -179,18 +216,20 @@ class MRANetwork(nn.Module):
     @torch.no_grad()
     def summarise(self, sight: Sight) -> tuple[dict[str, Tensor], Patients]:
         """What fusion takes of each image, and the studies with the mean token as `image`."""
-        readings = []
+        readings = [for_fusion(self.read(sight, images)) for images in sight.features.chunks()]
+        joined = {name: torch.cat([r[name] for r in readings]) for name in (readings or [{}])[0]}
+        return joined, self._with_means(sight)
+
+    def _with_means(self, sight: Sight) -> Patients:
         bags: list[np.ndarray | None] = [None] * len(sight.studies)
         for images in sight.features.chunks():
-            reading = self.read(sight, images)
-            readings.append(for_fusion(reading))
-            for study, mean in zip(sight.imaged[images], reading.tokens.mean(1).cpu(), strict=True):
-                bags[study] = mean[None].numpy()
-        joined = {name: torch.cat([r[name] for r in readings]) for name in (readings or [{}])[0]}
-        known = self.plan.get("fusion", {}).get("layout", {}).get("image", {"width": 1})
+            means = sight.features.tokens(images, self.device).mean(1, keepdim=True).cpu().numpy()
+            for study, mean in zip(sight.imaged[images], means, strict=True):
+                bags[study] = mean
+        known = self.layout.get("image", {"width": 1})
         pooled = Input(Bags.gather(bags, sight.features.channels or known["width"]))
         studies = sight.studies
-        return joined, Patients(
+        return Patients(
             studies.rows, studies.time, studies.event, {"image": pooled} | studies.inputs
         )
 
@@ -199,7 +238,7 @@ class MRANetwork(nn.Module):
         """All 29 boxes of each image, and where each came from."""
         source = self.settings.boxes if "completer" in self.plan else "template"
         given = given if source == "table" else np.full_like(given, np.nan)
-        keys = [(image, own.tobytes()) for image, own in zip(images, given, strict=True)]
+        keys = _pictures(images, given)
         new = np.array([row for row, key in enumerate(keys) if key not in self._located], dtype=int)
         for rows in np.split(new, range(16, len(new), 16)) if len(new) else ():
             found = given[rows]
@@ -222,6 +261,11 @@ class MRANetwork(nn.Module):
             )
         boxes, sources = ([self._located[key][part] for key in keys] for part in (0, 1))
         return np.array(boxes, np.float32).reshape(-1, len(REGIONS), 4), np.array(sources)
+
+
+def _pictures(images: np.ndarray, boxes: np.ndarray) -> list[_Picture]:
+    pairs = zip(images, boxes, strict=True)
+    return [(str(image), image.stat().st_mtime_ns, own.tobytes()) for image, own in pairs]
 
 
 def for_fusion(reading: Reading) -> dict[str, Tensor]:

@@ -24,8 +24,8 @@ def linear_activation(linear: LinearRisk, tokens: Tensor, boxes: np.ndarray) -> 
 
     The path is linear in the mean token, so this is its Grad-CAM.
     """
-    term = next((term for term in linear.terms if isinstance(term, MeanVector)), None)
-    if term is None:
+    term = next((term for term in linear.terms if term.modality == "image"), None)
+    if not isinstance(term, MeanVector):
         return np.zeros(boxes.shape[:2])
     weights = torch.from_numpy(term.scale * term.weights[:, 0]).float()
     activation = (tokens.detach().cpu() @ weights).view(-1, 1, GRID, GRID)

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from survbind.data.modalities import Context, Text
+from survbind.data.chest.studies import embed_sections
 from survbind.models.fitted import FEWEST_PATIENTS
 from survbind.models.mranet.findings import tags_of
 from survbind.models.mranet.settings import Schedule
@@ -69,11 +69,10 @@ class ReportStage(MeanLossStage):
 
     def _embed(self, texts: list[str]) -> dict[str, Tensor]:
         """The frozen text encoder's vector for each section, for LLM alignment."""
-        if self.workshop.text_encoder is None:
+        if (encoder := self.workshop.text_encoder) is None:
             return {}
-        context = Context("sentences", self.studies.store, self.network.device)
-        bags = Text("", self.workshop.text_encoder).vectors({t: [t] for t in texts}, {}, context)
-        return {text: torch.from_numpy(bag.mean(axis=0)) for text, bag in bags.items()}
+        vectors = embed_sections(texts, encoder, {}, self.studies.store, self.network.device)
+        return {text: torch.from_numpy(vector) for text, vector in vectors.items()}
 
     def _vocabulary(self) -> list[int]:
         of_patient: dict[int, set[int]] = defaultdict(set)

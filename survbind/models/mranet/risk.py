@@ -45,7 +45,7 @@ class Fusion(nn.Module):
         super().__init__()
         self.width = width
         self.encoders = nn.ModuleDict(
-            {name: _encoder(size, width, dropout) for name, size in inputs.items()}
+            {name: survival_encoder(size, width, dropout) for name, size in inputs.items()}
         )
         self.with_text = nn.Linear(2 * width, width)
         self.with_clinical = nn.Linear(2 * width, width)
@@ -63,7 +63,7 @@ class Fusion(nn.Module):
         return self.risk(self.with_clinical(torch.cat([fused, clinical], dim=1)))[:, 0].float()
 
 
-def _encoder(inputs: int, width: int, dropout: float) -> nn.Sequential:
+def survival_encoder(inputs: int, width: int, dropout: float) -> nn.Sequential:
     hidden = [nn.ReLU(), nn.Dropout(dropout)]
     return nn.Sequential(
         nn.Linear(inputs, width), *hidden, nn.Linear(width, width), *hidden, nn.Linear(width, width)

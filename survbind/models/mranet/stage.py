@@ -23,11 +23,12 @@ class Workshop:
     network: MRANetwork
     studies: Studies
     trains: np.ndarray
-    text_encoder: TextEncoder | None
+    text_encoder: TextEncoder | None = None
 
     @cached_property
     def sight(self) -> Sight:
         """First needed once the boxes are settled, and shared by all later stages."""
+        self.network.look_together(self.studies)
         return self.network.look(self.studies)
 
 
@@ -59,6 +60,9 @@ class Stage(ABC):
         # Seeded here, since loading an encoder draws random numbers only if the store is cold.
         torch.manual_seed(torch.initial_seed())
         self.parts = self.network.add(self.name, **sizes)
+
+    def parameter_groups(self) -> list[dict[str, Any]]:
+        return [{"params": [p for p in self.parts.parameters() if p.requires_grad]}]
 
     def end(self) -> None:  # noqa: B027
         """Fit whatever needs the trained parts."""

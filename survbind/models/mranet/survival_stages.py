@@ -11,13 +11,25 @@ from survbind.models.layout import layout_of
 from survbind.models.mranet.regional import linear_activation
 from survbind.models.mranet.settings import Schedule
 from survbind.models.mranet.stage import Stage
+from survbind.models.prediction import BaselineHazard
 from survbind.models.records import RecordEncoder
 from survbind.radiology.regions import SECTIONS
 from survbind.survival import grid
 from survbind.survival.likelihoods import cox_loss
 
 
-class _CoxStage(Stage):
+def fit_baseline(
+    baseline: BaselineHazard, time: np.ndarray, event: np.ndarray, log_ratio: np.ndarray
+) -> None:
+    baseline.fit(_edges(time, event), time, event, log_ratio)
+    baseline.remember_median(baseline.curves(log_ratio))
+
+
+def _edges(time: np.ndarray, event: np.ndarray) -> np.ndarray:
+    return grid.refine(grid.quantile_edges(time, event, 4), time, event)
+
+
+class CoxStage(Stage):
     """Each patient counts once, and a risk set spans all processes."""
 
     def _enough(self, eligible: np.ndarray) -> bool:
@@ -40,7 +52,7 @@ class _CoxStage(Stage):
         return {"cox": cox_loss(whole_batch(own, batch), time, event)}
 
 
-class ImageRiskStage(_CoxStage):
+class ImageRiskStage(CoxStage):
     name = "image_risk"
 
     def lacks(self) -> str | None:
@@ -61,7 +73,7 @@ class ImageRiskStage(_CoxStage):
         )
 
 
-class FusionStage(_CoxStage):
+class FusionStage(CoxStage):
     name = "fusion"
 
     def lacks(self) -> str | None:
@@ -75,6 +87,8 @@ class FusionStage(_CoxStage):
         layout, records = layout_of(training), RecordEncoder()
         widths = {"image": settings.survival.width, "text": len(SECTIONS) * settings.reports.width}
         widths = {name: widths[name] for name in readings if "image" in layout}
+        if "report" in layout:
+            widths["text"] = layout["report"]["width"]
         if "clinical" in layout:
             records.fit(training.records["clinical"])
             widths["clinical"] = records.width
@@ -95,9 +109,7 @@ class FusionStage(_CoxStage):
         network, sight, time, event = self.network, self.workshop.sight, self._time, self._event
         output = self._output(np.arange(len(time))).cpu().double().numpy()[:, None]
         known = np.flatnonzero(self.studies.has_outcome)
-        edges = grid.refine(
-            grid.quantile_edges(time[known], event[known], 4), time[known], event[known]
-        )
+        edges = _edges(time[known], event[known])
         if network.settings.survival.linear:
             network.blend.weights = np.array([1.0, 0.0])
             if len(held_out := self.validation):
@@ -117,8 +129,7 @@ class FusionStage(_CoxStage):
                 network.typical.mean = np.concatenate(activations).mean(axis=0)
 
         log_ratio = network.blend(network.linear(self._patients)[:, 0], output)[known]
-        network.baseline.fit(edges, time[known], event[known], log_ratio)
-        network.baseline.remember_median(network.baseline.curves(log_ratio))
+        fit_baseline(network.baseline, time[known], event[known], log_ratio)
 
     def _output(self, rows: np.ndarray) -> Tensor:
         inputs, present = ({name: v[rows] for name, v in part.items()} for part in self._inputs)
