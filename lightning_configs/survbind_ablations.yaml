@@ -1,4 +1,5 @@
-# SurvBind without each loss, and on fewer modalities (the first two parts of the paper's Table 2).
+# SurvBind without each loss, on fewer modalities (both from the paper's Table 2), and without its
+# linear path.
 # Give it after the config of a cohort that has the modalities `slide` and `report`.
 compare:
   seeds: [0, 1, 2]
@@ -10,3 +11,4 @@ compare:
     slide only: {data: {use: [slide]}}
     report only: {data: {use: [report]}}
     slide and report: {data: {use: [slide, report]}}
+    network alone: {model: {linear: false}}

@@ -94,7 +94,9 @@ def test_endpoints_on_two_devices_give_what_one_does(cohort, study, compared):
     options = {"data.table": table, "trainer.devices": 2}
     both = survbind.compare(study, layer, overrides=options).metrics
     assert both["OS"] == compared.metrics[""]
-    assert both["DFS"]["ours"]["c_index"]["value"] < both["OS"]["ours"]["c_index"]["low"]
+    relapses = pd.read_csv("runs/compare/predictions.csv").query("endpoint == 'DFS'")
+    expected = pd.read_csv(table).set_index("patient_id")["relapse"]
+    np.testing.assert_array_equal(relapses["time"], expected[relapses["patient_id"]])
 
 
 def test_a_finished_comparison_is_kept_and_its_config_repeats_it(compared, capsys):

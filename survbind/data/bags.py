@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -10,21 +12,40 @@ from torch import Tensor
 
 from survbind.data.streaming import StoredVectors
 
+_LONG_BAG = 1024  # vectors; beyond this, a CPU spends less on a call than on a copy
 
-@dataclass
+
+@dataclass(init=False)
 class PackedBags:
     """A batch's vectors end to end. Vector `i` belongs to patient `owner[i]` of the batch.
 
     Each patient's vectors are next to each other, in the order of their files. `places` is as in
-    `Bags`.
+    `Bags`. Long bags may be given as `pieces`, one a patient, and are then joined only on demand.
     """
 
-    vectors: Tensor
     owner: Tensor
     present: Tensor
-    places: np.ndarray | None = None
+    places: np.ndarray | None
+
+    def __init__(
+        self,
+        vectors: Tensor | list[Tensor],
+        owner: Tensor,
+        present: Tensor,
+        places: np.ndarray | None = None,
+    ) -> None:
+        self.owner, self.present, self.places = owner, present, places
+        self.pieces = vectors if isinstance(vectors, list) else []
+        if isinstance(vectors, Tensor):
+            self.vectors = vectors
+
+    @cached_property
+    def vectors(self) -> Tensor:
+        return torch.cat(self.pieces)
 
     def to(self, device: torch.device) -> PackedBags:
+        if self.pieces and device.type == "cpu":
+            return self
         parts = self.vectors, self.owner, self.present
         vectors, owner, present = (part.to(device, non_blocking=part.is_cpu) for part in parts)
         return PackedBags(vectors, owner, present, self.places)
@@ -74,6 +95,10 @@ class Bags:
     def streamed(self) -> bool:
         return isinstance(self.vectors, StoredVectors)
 
+    @property
+    def on_cpu(self) -> bool:
+        return isinstance(self.vectors, StoredVectors) or self.vectors.is_cpu
+
     def take(self, rows: np.ndarray) -> Bags:
         return replace(
             self, starts=self.starts[rows], lengths=self.lengths[rows], means=self.means[rows]
@@ -91,11 +116,36 @@ class Bags:
         if (taken < self.lengths).any():
             steps = ((steps + phase) * (self.lengths[owner] / taken[owner])).astype(np.int64)
         rows = self.starts[owner] + steps
-        if isinstance(self.vectors, StoredVectors):
-            vectors = self.vectors.read(rows)
-        else:
-            index = torch.from_numpy(rows).to(self.vectors.device, non_blocking=True)
-            vectors = self.vectors.index_select(0, index)
         places = None if self.places is None else self.places[rows]
-        packed = PackedBags(vectors, torch.from_numpy(owner), torch.from_numpy(taken > 0), places)
-        return packed.to(vectors.device)
+        labels = torch.from_numpy(owner), torch.from_numpy(taken > 0), places
+        if not (self.on_cpu and len(rows) > _LONG_BAG * self.present.sum()):
+            vectors = self._read(rows)
+            return PackedBags(vectors, *labels).to(vectors.device)
+        pieces = []
+        for start, length, own in zip(
+            self.starts, self.lengths, np.split(rows, np.cumsum(taken)), strict=False
+        ):
+            if isinstance(self.vectors, Tensor) and len(own) == length:
+                pieces.append(self.vectors[start : start + length])
+            else:
+                pieces.append(self._read(own))
+        return PackedBags(pieces, *labels)
+
+    def mapped(self, function: Callable[[Tensor], Tensor]) -> Bags:
+        """These bags alone, held in memory, with each vector replaced by a function of it."""
+        starts, vectors = np.cumsum(self.lengths) - self.lengths, None
+        for rows in np.split(np.arange(len(starts)), np.flatnonzero(np.diff(starts // 2**13)) + 1):
+            packed, start = self.take(rows).pack(), starts[rows[0]]
+            for part in map(function, packed.pieces or [packed.vectors]):
+                if vectors is None:
+                    vectors = part.new_empty(self.lengths.sum(), part.shape[1])
+                vectors[start : start + len(part)] = part
+                start += len(part)
+        assert vectors is not None
+        return Bags(vectors, starts, self.lengths, self.means)
+
+    def _read(self, rows: np.ndarray) -> Tensor:
+        if isinstance(self.vectors, StoredVectors):
+            return self.vectors.read(rows)
+        index = torch.from_numpy(rows).to(self.vectors.device, non_blocking=True)
+        return self.vectors.index_select(0, index)

@@ -54,6 +54,7 @@ class CohortDataModule(TableDataModule):
         self.score_with = self._known(score_with or [], "score_with")
         self.batch_size, self.batch_tiles, self.memory_gb = batch_size, batch_tiles, memory_gb
         self.tables: dict[str, Table] = {}
+        self.staged: Patients | None = None  # `training`, as the model has prepared it
         self._check_modalities()
 
     def load(self, labelled: bool = True, device: torch.device | None = None) -> None:
@@ -86,6 +87,12 @@ class CohortDataModule(TableDataModule):
         self.tables = {name: sources.tables[name].take(kept) for name in expected}
         self.current = self.holdout()
 
+    def tables_to_encode(self) -> dict[str, Table]:
+        """The checked table of each modality in use that has an encoder, whatever the outcomes."""
+        cohort = Cohort.read(self.table, self.id).with_files(self.files, required=True)
+        used = {name: self.modalities[name] for name in self.use if self.modalities[name].encodes}
+        return Sources(cohort, used, {}, [], self._cutoff(self.modalities, labelled=False)).tables
+
     def setup(self, stage: str) -> None:
         assert self.trainer is not None
         device = self.trainer.strategy.root_device
@@ -94,11 +101,13 @@ class CohortDataModule(TableDataModule):
         self.patients = self.patients.resident_on(device)
 
     def train_dataloader(self) -> Batches:
-        return Batches.for_trainer(self.training, self.batch_size, self.trainer, self.batch_tiles)
+        return Batches.for_trainer(
+            self.staged or self.training, self.batch_size, self.trainer, self.batch_tiles
+        )
 
     def val_dataloader(self) -> Batches:
         """The training patients again: each is scored by the members that held them out."""
-        return Batches.for_trainer(self.training, None, self.trainer)
+        return Batches.for_trainer(self.staged or self.training, None, self.trainer)
 
     def _known(self, names: Sequence[str], option: str) -> list[str]:
         for name in names:

@@ -54,6 +54,8 @@ class StoredVectors:
             if bag.shape != (self.lengths[file], self.width):
                 raise InputError(f"{self.files[file]} changed during the run. Start it again.")
             own = rows[start:stop] - (ends[file] - len(bag))
+            if len(own) == len(bag) == len(rows):
+                return torch.from_numpy(bag)
             bag.take(own, axis=0, out=vectors.numpy()[start:stop], mode="clip")
         return vectors
 

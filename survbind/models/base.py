@@ -16,6 +16,7 @@ from survbind.data.batches import Batch
 from survbind.data.datamodule import CohortDataModule
 from survbind.data.patients import Patients
 from survbind.data.splits import Split, assign_folds
+from survbind.data.streaming import MemoryBudget
 from survbind.errors import InputError
 from survbind.models.fitted import FEWEST_PATIENTS
 from survbind.models.layout import layout_of
@@ -83,6 +84,10 @@ class SurvivalModule(TrainableModel):
     def predict(self, patients: Patients, members: np.ndarray | None = None) -> Prediction:
         """Predict with all members, or with those marked in `members[patient, member]`."""
 
+    def staged(self, training: Patients, memory: MemoryBudget) -> Patients:
+        """The training patients as batches are drawn from them, with any fixed work done ahead."""
+        return training
+
     def check(self, data: TableDataModule, split: Split) -> None:
         require_cohort(self, data, split)
 
@@ -118,7 +123,8 @@ class SurvivalModule(TrainableModel):
     def setup(self, stage: str) -> None:
         if stage != "fit":
             return
-        training = self.trainer.datamodule.training  # type: ignore[attr-defined]
+        data = self.trainer.datamodule  # type: ignore[attr-defined]
+        training = data.training
         require_trainable(training)
         self.layout, self.inner_seed = layout_of(training), torch.initial_seed()
         for name in training.inputs.keys() - self.layout.keys():
@@ -127,6 +133,9 @@ class SurvivalModule(TrainableModel):
             )
         self.create_fitted_parts()
         self.prepare(training, self.held_out(training))
+        data.staged = None  # the last fold's, which must not be in memory beside this one's
+        staged = self.staged(training, MemoryBudget(data.memory_gb * 1e9 / 4))
+        data.staged = staged.resident_on(self.trainer.strategy.root_device)
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         return torch.optim.AdamW(

@@ -1,14 +1,16 @@
 """SurvBind as a LightningModule."""
 
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from survbind.data.bags import PackedBags
 from survbind.data.batches import Batch, Batches
 from survbind.data.patients import Patients
+from survbind.data.streaming import MemoryBudget
 from survbind.metrics.discrimination import Concordance
 from survbind.metrics.undefined import Undefined
 from survbind.models.base import INNER_FOLDS, SurvivalModule
@@ -19,6 +21,7 @@ from survbind.models.linear import ALL_TERMS, LinearRisk
 from survbind.models.prediction import Prediction, risk_of
 from survbind.models.records import RecordEncoder
 from survbind.models.survbind.alignment import Alignment
+from survbind.models.survbind.effects import Coalitions
 from survbind.models.survbind.network import Architecture, NetworkOutput, SurvBindNetwork
 from survbind.models.survbind.objective import Objective, Targets
 from survbind.models.survbind.readout import Readout
@@ -93,6 +96,26 @@ class SurvBind(SurvivalModule):
             self.readout.edges, training.time, training.event, offset, held_out
         )
 
+    @torch.no_grad()
+    def staged(self, training: Patients, memory: MemoryBudget) -> Patients:
+        """Bags are narrowed, and cast to the precision of training, once and not every epoch."""
+        half = {"bf16-mixed": torch.bfloat16, "16-mixed": torch.float16}
+        dtype, inputs = half.get(self.trainer.precision, torch.float32), dict(training.inputs)
+        for name, encoder in zip(self.layout, self.network.encoders, strict=True):
+            if (bags := training.bags.get(name)) is None:
+                continue
+            width = encoder.projection.width if encoder.projection else bags.width
+            narrows = width < bags.width
+            if (narrows or dtype != torch.float32) and memory.claim(
+                bags.lengths.sum() * width * dtype.itemsize
+            ):
+                encoder.to("cpu" if bags.on_cpu else self.trainer.strategy.root_device)
+                fixed = encoder.fixed if narrows else nn.Identity()
+                inputs[name] = replace(
+                    inputs[name], values=bags.mapped(lambda v, f=fixed: f(v).to(dtype))
+                )
+        return replace(training, inputs=inputs)
+
     def forward(self, batch: Batch) -> NetworkOutput:
         packed = []
         for name in self.layout:
@@ -109,7 +132,9 @@ class SurvBind(SurvivalModule):
         for batch in self.trainer.datamodule.train_dataloader():  # type: ignore[attr-defined]
             if self.alignment.full or self.global_step:
                 break
-            self._alignment_loss(self(batch), batch)
+            with self.trainer.precision_plugin.forward_context():
+                output = self(batch)
+            self._alignment_loss(output, batch)
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
         output = self(batch)
@@ -150,11 +175,16 @@ class SurvBind(SurvivalModule):
     @torch.no_grad()
     def predict(self, patients: Patients, members: np.ndarray | None = None) -> Prediction:
         self.eval()
-        parts = [(out.hazards.cpu(), out.attention.cpu()) for out in map(self, Batches(patients))]
-        hazards, attention = (torch.cat(part).double().numpy() for part in zip(*parts, strict=True))
+        parts = []
+        for out in map(self, Batches(patients)):
+            coalitions = Coalitions(self.network, out.embeddings, out.present, self.readout.level)
+            parts.append((out.hazards, coalitions.effects(), out.present))
+        hazards, effects, present = (
+            torch.cat(part).cpu().double().numpy() for part in zip(*parts, strict=True)
+        )
         linear = self.linear.by_modality(patients)
         curves = self.readout.curves(linear.sum(axis=-1), hazards, members)
-        shares = self.readout.shares(linear, hazards, attention.swapaxes(1, 2), members).T
+        shares = self.readout.shares(linear, effects, present, members).T
         named = dict(zip(self.layout, shares, strict=True))
         return Prediction(curves, float(self.readout.baseline.median_risk), named)
 

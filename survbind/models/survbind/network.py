@@ -92,13 +92,22 @@ class ModalityEncoder(nn.Module):
             self.instances.weight[:, unit, unit // 2] += (-1) ** unit / spread[unit // 2]
             self.instances.bias[:, unit] = -_TAIL
 
+    def fixed(self, vectors: Tensor) -> Tensor:
+        """The part that training does not change. Vectors that it has narrowed pass as they are."""
+        if self.projection is None or vectors.shape[1] != len(self.projection.centre):
+            return vectors
+        return self.projection(vectors)
+
     def forward(self, bags: PackedBags) -> Tensor:
-        values = bags.vectors if self.projection is None else self.projection(bags.vectors)
-        values = (
-            values[:, None] if self.instances is None else self.instances(values[:, None]).relu()
-        )
-        pooled, _ = self.pooling(values, bags.owner, len(bags.present))
+        if bags.pieces:
+            pooled = torch.stack([self.pooling.one_bag(self._each(own)) for own in bags.pieces])
+        else:
+            pooled, _ = self.pooling(self._each(bags.vectors), bags.owner, len(bags.present))
         return self.adapter(pooled)
+
+    def _each(self, vectors: Tensor) -> Tensor:
+        values = self.fixed(vectors)[:, None]
+        return values if self.instances is None else self.instances(values).relu()
 
 
 class SurvBindNetwork(nn.Module):

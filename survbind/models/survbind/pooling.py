@@ -27,10 +27,7 @@ class AttentionPooling(nn.Module):
 
         Gives the pooled `[bag, member, width]`, zero for an empty bag, and each row's attention.
         """
-        if self.score is None:
-            score = values.new_zeros(len(values), self.members, dtype=torch.float32)
-        else:
-            score = self.score(values).squeeze(-1).float()
+        score = self._scores(values)
         lowest = torch.finfo(score.dtype).min
         if usable is not None:
             score = score.masked_fill(~usable, lowest)
@@ -48,3 +45,15 @@ class AttentionPooling(nn.Module):
         return weighted.new_zeros(bags, *weighted.shape[1:]).index_add(
             0, owner, weighted
         ), attention
+
+    def one_bag(self, values: Tensor) -> Tensor:
+        """The same for one bag, as a matrix product, which is faster for a long one."""
+        attention = self._scores(values).T.softmax(-1).to(values.dtype)
+        if values.shape[1] == 1:
+            return (attention @ values[:, 0]).float()
+        return torch.bmm(attention[:, None], values.transpose(0, 1))[:, 0].float()
+
+    def _scores(self, values: Tensor) -> Tensor:
+        if self.score is None:
+            return values.new_zeros(len(values), self.members, dtype=torch.float32)
+        return self.score(values).squeeze(-1).float()
