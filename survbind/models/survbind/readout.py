@@ -76,21 +76,30 @@ class Readout(Fitted):
         _, log_live = self.objective.log_chances(torch.from_numpy(outputs))
         return Curves(self.edges, -log_live.double().numpy() / np.diff(self.edges))
 
+    @property
+    def level(self) -> torch.Tensor:
+        """Each member's log hazard for the average training patient."""
+        return torch.from_numpy(np.atleast_2d(self.centre).mean(axis=1))
+
+    def path_weights(self, members: np.ndarray | None = None) -> tuple[float, float]:
+        """What the linear path and the network are multiplied by, in the log hazard."""
+        linear, network = self.blend.weights
+        return float(linear), float(network * (self.ensemble_gain if members is None else 1))
+
     def shares(
         self,
         linear: np.ndarray,
         network: np.ndarray,
-        attention: np.ndarray,
+        present: np.ndarray,
         members: np.ndarray | None,
     ) -> np.ndarray:
-        """Each modality's (last axis) share of how far a patient's log hazard is from the average.
+        """Each modality's (last axis) share of what moves a patient's log hazard from the average.
 
-        The network's part is split by its attention: with no linear path, this is the attention.
+        `linear` and `network` hold each modality's signed effect on that path.
         """
-        weights = self.blend.weights
-        moved = np.abs(weights[1] * self._network(network, members)).mean(axis=1)
-        parts = (moved[:, None] + 1e-12) * member_mean(attention, members)
-        parts += np.abs(weights[0] * _linear(linear, members))
+        weights = self.path_weights(members)
+        moved = weights[0] * _linear(linear, members) + weights[1] * member_mean(network, members)
+        parts = (np.abs(moved) + 1e-12) * present
         return divide(parts, parts.sum(axis=1, keepdims=True), 0)
 
     def _paths(
