@@ -14,7 +14,7 @@ from survbind.survival.kaplan_meier import Sample, log_log_interval
 FEWEST_SHOWN = 5
 """Fewer patients than this are never described, since their outcomes could be read off."""
 
-_FEWEST_IN_BIN = 10
+_FEWEST_IN_CURVE = 10
 _PATIENTS_IN_BIN = 60
 
 
@@ -23,10 +23,12 @@ def risk_group_curves(rows: pd.DataFrame, steps: int) -> dict[str, dict[str, Any
 
     Curves are read on an even grid, since their exact steps are patients' outcomes.
     """
+    groups = rows.groupby("risk_group")
+    # One curve and the totals would give away the outcomes of a small group that was not drawn.
+    if groups.size().min() < _FEWEST_IN_CURVE:
+        return {}
     curves = {}
-    for group, own in rows.groupby("risk_group"):
-        if len(own) < FEWEST_SHOWN:
-            continue
+    for group, own in groups:
         end = float(f"{np.sort(own['time'])[-FEWEST_SHOWN]:.2g}")
         times = np.linspace(0, end, steps + 1)
         if "competing" in own:
@@ -53,13 +55,13 @@ def calibration_bins(rows: pd.DataFrame) -> dict[str, list[dict[str, float]]]:
 
     A competing event censors here, as it did in training, so both sides are cause-specific.
     """
-    count = min(int(np.clip(len(rows) // _PATIENTS_IN_BIN, 3, 10)), len(rows) // _FEWEST_IN_BIN)
+    count = min(int(np.clip(len(rows) // _PATIENTS_IN_BIN, 3, 10)), len(rows) // _FEWEST_IN_CURVE)
     bins = {}
     for horizon, column in survival_columns(rows.columns).items():
         predicted = 1 - rows[column].to_numpy()
         cuts = np.quantile(predicted, np.linspace(0, 1, count + 1)[1:-1])
         groups = rows.assign(predicted=predicted).groupby(np.searchsorted(cuts, predicted))
-        points = [_bin(own, horizon) for _, own in groups if len(own) >= _FEWEST_IN_BIN]
+        points = [_bin(own, horizon) for _, own in groups if len(own) >= _FEWEST_IN_CURVE]
         if (rows["time"] > horizon).any() and len(known := list(filter(None, points))) > 1:
             bins[horizon_label(horizon)] = known
     return bins

@@ -55,7 +55,7 @@ def rank_beside(
     rows: pd.DataFrame, risks: Sequence[np.ndarray], resamples: int = RESAMPLES
 ) -> tuple[Metric, list[Metrics]]:
     """The C-index of some `scored_rows`, and with each other set of risks: its own and the gap."""
-    tables = [(rows.assign(risk=risk), ("c_index",)) for risk in [rows["risk"], *risks]]
+    tables = [(rows.assign(risk=risk), ("c_index",)) for risk in [rows["risk"].to_numpy(), *risks]]
     draws, *others = _draw(tables, 0, resamples)
     return _summarise(draws["c_index"]), [_paired(draws, theirs) for theirs in others]
 
@@ -141,7 +141,7 @@ def _brier(sample: Sample, survival: np.ndarray | None, times: np.ndarray) -> np
 
 
 def _paired(ours: dict[str, _Draws], rival: dict[str, _Draws]) -> Metrics:
-    metrics = {}
+    metrics: Metrics = {}
     for name, theirs in rival.items():
         gaps = {fold: _difference(ours[name][fold], theirs[fold]) for fold in theirs}
         metrics |= {name: _summarise(theirs), f"{name}_difference": _summarise(gaps)}

@@ -1,5 +1,6 @@
 """The C-index within each value of a column."""
 
+import re
 from typing import Any
 
 import numpy as np
@@ -31,7 +32,7 @@ def score_subgroups(
             "events": None if 0 < rest < FEWEST_SHOWN else int(events),
             "c_index": within_folds(rows[values == value], resamples),
         }
-        for value, patients, events in sizes[large].itertuples()
+        for value, patients, events in sorted(sizes[large].itertuples(), key=_natural_order)
     ]
     return {"groups": groups, "small_groups": int((~large).sum()), "small_patients": rest}
 
@@ -52,6 +53,12 @@ def within_folds(rows: pd.DataFrame, resamples: int = RESAMPLES) -> Metric:
     if pairs[1, 0] == 0:
         return undefined("no two patients of one fold are comparable")
     return interval(divide(*pairs))
+
+
+def _natural_order(group: tuple[Any, ...]) -> tuple[bool, list[str]]:
+    """Site 2 before site 10, and no value last."""
+    parts = re.split(r"(\d+)", group[0].casefold())
+    return not group[0], [part.zfill(20) if part.isdigit() else part for part in parts]
 
 
 def _pairs(sample: Sample, risk: np.ndarray) -> np.ndarray:

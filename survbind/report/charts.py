@@ -1,4 +1,4 @@
-"""The figures of a run, from `analysis.json`. Axes are placed by hand, which is much the faster."""
+"""The curves of a run, from `analysis.json`. Axes are placed by hand, which is much the faster."""
 
 import math
 from typing import Any
@@ -14,15 +14,15 @@ from survbind.report.wording import BASELINES, format_p, format_time
 
 _WIDTH = 9.0
 _GROUPS = {"low": BLUE, "high": ORANGE}
-_LINES = {
-    "model": {"color": BLUE, "linewidth": 2, "zorder": 3},
+_LINES: dict[str, dict[str, Any]] = {
+    "model": {"color": BLUE, "linewidth": 2.2},
     "cox_clinical": {"color": ORANGE, "linewidth": 1.2, "linestyle": "--"},
     "ridge_cox": {"color": GREEN, "linewidth": 1.2, "linestyle": "-."},
     "cox_missingness": {"color": PURPLE, "linewidth": 1},
 }
 
 
-def draw_all(
+def draw_curves(
     analysis: dict[str, Any], metrics: Metrics, unit: str, competing: bool
 ) -> dict[str, str]:
     """The SVG of each figure that the run has the data for, by its file's name."""
@@ -106,7 +106,7 @@ def over_time(curves: dict[str, Any], metrics: Metrics, unit: str) -> Figure:
         axes.locator_params(nbins=5, steps=[1, 2, 5, 10])
         axes.grid(axis="y")
 
-    uninformed = {"color": MUTED, "linewidth": 1.2, "linestyle": ":"}
+    uninformed: dict[str, Any] = {"color": MUTED, "linewidth": 1.2, "linestyle": ":"}
     null = np.array(scores["model"]["brier_null"], float)
     brier.plot(times, null, label="no information", **uninformed)
     auc.plot([0, times[-1]], [0.5, 0.5], **uninformed)

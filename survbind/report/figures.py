@@ -2,6 +2,7 @@
 
 import io
 import re
+import warnings
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -44,7 +45,9 @@ def styled() -> AbstractContextManager[None]:
 def svg_of(figure: Figure) -> str:
     """An SVG file with no date in it, whose text can be selected and edited."""
     file = io.StringIO()
-    with styled():
+    with styled(), warnings.catch_warnings():
+        # The viewer sets the text in its own fonts, so matplotlib's need not have every script.
+        warnings.filterwarnings("ignore", "Glyph .* missing")
         metadata = dict.fromkeys(["Creator", "Date", "Format", "Type"])
         figure.savefig(file, format="svg", metadata=metadata)
     return file.getvalue()

@@ -11,6 +11,9 @@ from survbind.metrics.bootstrap import Metric, Metrics
 from survbind.metrics.observed import FEWEST_SHOWN
 from survbind.metrics.subgroups import FEWEST_EVENTS, FEWEST_PATIENTS
 from survbind.report import wording
+from survbind.report.charts import draw_curves
+from survbind.report.figures import inline_svg
+from survbind.report.forests import draw_forests
 from survbind.report.page import render
 from survbind.report.verdict import Finding, image_findings, survival_findings
 
@@ -27,27 +30,21 @@ class RunReport:
     def write(self, folder: Path) -> None:
         figures = {}
         if self.scores_survival:
-            from survbind.report.charts import draw_all
-            from survbind.report.figures import inline_svg
-
-            unit, competing = self.record["cohort"]["time_unit"], self.competing
-            for name, svg in draw_all(self.analysis, self.metrics, unit, competing).items():
+            unit = self.record["cohort"]["time_unit"]
+            figures = draw_curves(self.analysis, self.metrics, unit, self.competing)
+            # The page draws these within its tables, so they are only saved.
+            forests = draw_forests(self.analysis, self.metrics, self.baselines)
+            for name, svg in (figures | forests).items():
                 write_text(folder / "figures" / f"{name}.svg", svg)
-                figures[name] = inline_svg(svg, name.replace("_", " "))
         page = render(
             "run.html",
             **vars(self),
             scores_survival=self.scores_survival,
             competing=self.competing,
             findings=list(self.findings()),
-            figures=figures,
+            figures={n: inline_svg(svg, n.replace("_", " ")) for n, svg in figures.items()},
             horizons=[n.removeprefix("auc_") for n in self.metrics if n.startswith("auc_")],
             controlled=[name for name in self.metrics if f"{name}_constant" in self.metrics],
-            lacks_folds=any(
-                None in metric.get("folds", {}).values()
-                for group in (self.metrics, *self.baselines.values())
-                for metric in group.values()
-            ),
             fewest={"shown": FEWEST_SHOWN, "patients": FEWEST_PATIENTS, "events": FEWEST_EVENTS},
             wording=wording,
             span_of=span_of,
@@ -103,4 +100,5 @@ def span_of(metrics: Iterable[Metric], reference: float, step: float) -> tuple[f
     """Round ends for an axis that holds the reference and all the intervals."""
     ends = [reference, *(m[part] for m in metrics for part in ("value", "low", "high"))]
     steps = [end / step for end in ends if end is not None]
-    return math.ceil(min(steps) - 1) * step, math.floor(max(steps) + 1) * step
+    low, high = math.floor(min(steps) + 1e-9), math.ceil(max(steps) - 1e-9)
+    return low * step, max(high, low + 1) * step

@@ -4,15 +4,17 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from survbind.metrics.bootstrap import Metric, Metrics
+from survbind.metrics.subgroups import FEWEST_EVENTS
 from survbind.report.wording import (
     CONTROLS,
     format_metric,
     format_time,
-    report_metric_name,
     side_of,
 )
 
 _FEW_EVENTS = 50
+_LAST_DIGIT = 5e-4
+_WORTHWHILE = 0.02  # of the C-index
 _RIVALS = {
     "cox_clinical": {
         1: "It adds to the clinical columns.",
@@ -30,6 +32,7 @@ _RANKING = {
     0: "The model is not shown to rank patients better than chance.",
     -1: "The model ranks patients worse than chance.",
 }
+_HEADLINES = {"chexbert_f1": "findings F1", "rules_f1": "findings F1", "bleu_4": "BLEU-4"}
 Tone = Literal["good", "plain", "warning"]
 
 
@@ -47,18 +50,18 @@ def survival_findings(
         reason = c_index["reason"].capitalize()
         yield Finding("warning", "The model's ranking could not be scored.", f"{reason}.")
         return
+    if events < FEWEST_EVENTS:
+        claim = f"With {events} event{'s' * (events != 1)}, the survival model cannot be judged."
+        evidence = f"Its C-index is {format_metric(c_index)}, but no interval here is reliable."
+        yield Finding("warning", claim, evidence)
+        return
     side = side_of(c_index, 0.5)
     evidence = f"Its C-index is {format_metric(c_index)}; chance is 0.5."
     yield Finding("good" if side > 0 else "warning", _RANKING[side], evidence)
 
-    for name, claims in _RIVALS.items():
+    for name in _RIVALS:
         if name in baselines and (gap := baselines[name]["c_index_difference"])["low"] is not None:
-            side = side_of(gap, 0)
-            tone: Tone = "good" if side > 0 else "warning"
-            evidence = f"The paired difference in C-index is {format_metric(gap, '+.3f')}."
-            yield Finding(
-                "plain" if (name, side) == ("ridge_cox", 0) else tone, claims[side], evidence
-            )
+            yield _beside(name, gap)
     if baselines and "cox_clinical" not in baselines:
         evidence = "So this run cannot show whether the model adds to age, stage and the like."
         yield Finding("plain", "No clinical columns were used.", evidence)
@@ -71,7 +74,7 @@ def survival_findings(
         )
     yield from _calibration(metrics, unit)
     if events < _FEW_EVENTS:
-        claim = f"The scored patients have only {events} event{'s' * (events != 1)}."
+        claim = f"The scored patients have only {events} events."
         yield Finding("warning", claim, "With so few, even the intervals are rough.")
 
 
@@ -82,16 +85,26 @@ def informative_missingness(baselines: dict[str, Metrics]) -> Metric | None:
 
 
 def image_findings(metrics: Metrics, template: Metrics) -> Iterator[Finding]:
-    for name in ("chexbert_f1", "rules_f1", "bleu_4"):
+    for name, title in _HEADLINES.items():
         controls = [metrics.get(f"{name}_{control}") for control in CONTROLS]
         if known := [control for control in controls if control and control["value"] is not None]:
             best = max(known, key=lambda control: control["value"])
-            subject = f"By {report_metric_name(name).replace('Findings', 'findings').split(',')[0]}"
-            yield from _against(
-                metrics[name], best, f"{subject}, its reports", "reports that ignore the image"
-            )
+            subject = f"By {title}, its reports"
+            yield from _against(metrics[name], best, subject, "reports that ignore the image")
     if "iou" in template:
         yield from _against(metrics["iou"], template["iou"], "By IoU, its boxes", "a fixed layout")
+
+
+def _beside(baseline: str, gap: Metric) -> Finding:
+    side = side_of(gap, 0) if abs(gap["value"]) >= _LAST_DIGIT else 0
+    evidence = f"The paired difference in C-index is {format_metric(gap, '+.3f')}."
+    if gap["low"] == gap["high"] == 0:
+        evidence = "The two have the same C-index."
+    elif side == 0 and gap["high"] > _WORTHWHILE:
+        evidence += " That holds zero, but is too wide to rule out a gain."
+    # Matching the linear model of the same inputs is no fault: the default model contains it.
+    level: Tone = "plain" if baseline == "ridge_cox" and side == 0 else "warning"
+    return Finding("good" if side > 0 else level, _RIVALS[baseline][side], evidence)
 
 
 def _against(ours: Metric, control: Metric, subject: str, name: str) -> Iterator[Finding]:
@@ -101,7 +114,7 @@ def _against(ours: Metric, control: Metric, subject: str, name: str) -> Iterator
     evidence = f"They score {format_metric(ours)} against {format_metric(control)}."
     if control["high"] is not None and side_of(ours, control["high"]) > 0:
         yield Finding("good", f"{subject} beat {name}.", evidence)
-    elif ours["value"] > control["value"] + 5e-4:
+    elif ours["value"] > control["value"] + _LAST_DIGIT:
         yield Finding("plain", f"{subject} are not clearly better than {name}.", evidence)
     else:
         yield Finding("warning", f"{subject} are no better than {name}.", evidence)

@@ -12,6 +12,7 @@ BASELINES = {
     "ridge_cox": "ridge Cox, all modalities",
     "cox_missingness": "Cox, missing modalities",
 }
+_LONGEST_NAME = 40
 _REPORT_METRICS = {"meteor": "METEOR", "rouge_l": "ROUGE-L", "cider": "CIDEr-D"}
 _LABELLERS = {"rules": "rule labeller", "chexbert": "CheXbert"}
 
@@ -36,6 +37,11 @@ def format_time(time: float | str) -> str:
 def format_facts(facts: dict[str, Any]) -> str:
     shown = {name: f"{v:.3g}" if isinstance(v, float) else v for name, v in facts.items()}
     return "; ".join(f"{name.replace('_', ' ')} {value}" for name, value in shown.items())
+
+
+def subgroup_name(value: str) -> str:
+    name = " ".join(value.split()) or "(no value)"
+    return name if len(name) <= _LONGEST_NAME else f"{name[: _LONGEST_NAME - 1]}…"
 
 
 def report_metric_name(name: str) -> str:

@@ -14,7 +14,7 @@ from survbind.metrics.observed import FEWEST_SHOWN
 from survbind.metrics.over_time import scores_over_time
 from survbind.metrics.predictions import horizon_label, survival_columns
 from survbind.metrics.scoring import safe_horizon_of, scored_rows
-from survbind.metrics.subgroups import score_subgroups
+from survbind.metrics.subgroups import FEWEST_EVENTS, score_subgroups
 from survbind.study.forecasts import Forecasts
 from survbind.study.radiographs import with_template_boxes
 from survbind.study.withholding import score_withheld
@@ -25,9 +25,10 @@ _MOST_PATTERNS = 10
 
 def analyse(data: TableDataModule, forecasts: Forecasts | None, scored: bool) -> dict[str, Any]:
     """Forecasts that are not `scored` are only summarised."""
-    analysis: dict[str, Any] = {"patterns": _patterns(data)}
+    analysis: dict[str, Any] = {"patterns": _patterns(data), "rows_predicted": 0}
     if forecasts is None:
         return analysis
+    analysis["rows_predicted"] = len(forecasts.model)
     if "risk" in forecasts.model:
         if not scored:
             return analysis | _summarise_predictions(forecasts.model)
@@ -36,10 +37,6 @@ def analyse(data: TableDataModule, forecasts: Forecasts | None, scored: bool) ->
     if scored and isinstance(data, ChestXrayDataModule) and forecasts.regions is not None:
         analysis["template_boxes"] = score_regions(with_template_boxes(forecasts.regions, data))
     return analysis
-
-
-def subgroup_columns(data: TableDataModule) -> list[str]:
-    return list(dict.fromkeys(filter(None, [*data.subgroups, data.group])))
 
 
 def _survival(data: TableDataModule, forecasts: Forecasts, rows: pd.DataFrame) -> dict[str, Any]:
@@ -61,8 +58,7 @@ def _survival(data: TableDataModule, forecasts: Forecasts, rows: pd.DataFrame) -
         "withheld": score_withheld(rows, forecasts.withheld),
         "subgroups": {
             column: score_subgroups(rows, _values_of(data, column, rows["patient_id"]))
-            for column in subgroup_columns(data)
-            if column in data.cohort.table
+            for column in dict.fromkeys(filter(None, [*data.subgroups, data.group]))
         },
     }
 
@@ -80,7 +76,7 @@ def _patterns(data: TableDataModule) -> list[dict[str, Any]]:
 
 
 def _over_time(rows: pd.DataFrame, curves: dict[str, pd.DataFrame]) -> dict[str, Any]:
-    if not curves:
+    if not curves or rows["event"].sum() < FEWEST_EVENTS:
         return {}
     grid, by_fold = curves["model"].columns.to_numpy(float), rows.groupby("fold")["time"]
     end = max(safe_horizon_of(rows), by_fold.quantile(0.9).min())
@@ -112,7 +108,7 @@ def _summarise_predictions(predictions: pd.DataFrame) -> dict[str, Any]:
         for horizon, column in survival_columns(predictions.columns).items()
     }
     high = int((predictions["risk_group"] == "high").sum())
-    return {"predicted": {"rows": len(predictions), "high_risk": high, "survival": quartiles}}
+    return {"predicted": {"high_risk": high, "survival": quartiles}}
 
 
 def _round_times(end: float) -> np.ndarray:

@@ -7,8 +7,9 @@ from typing import Any
 from survbind.data.base import TableDataModule
 from survbind.data.modalities import Columns
 from survbind.models import MRANet
+from survbind.models.baselines.chest_inputs import ChestInputs
+from survbind.models.mranet.network import MRANetwork
 from survbind.models.trainable import TrainableModel
-from survbind.study.analysis import subgroup_columns
 from survbind.study.redaction import without_paths
 
 _MOST_COLUMNS = 20
@@ -25,17 +26,17 @@ def describe_method(
     settings = facts.get("settings", {}).get("model", {}).get("init_args", {})
     return {
         "model": type(model).__name__,
-        "time": data.time,
-        "event": data.event,
-        "landmark": getattr(data, "landmark", None),
+        "outcome": data.endpoint.columns,
+        "landmark": data.landmark,
         "fold": data.fold,
         "group": data.group,
         "split": data.split,
         "split_seed": data.seed,
         "earlier_detector": isinstance(model, MRANet) and bool(model.detector_run),
         "score_with": getattr(data, "score_with", []),
-        "subgroups": subgroup_columns(data),
-        "inputs": {name: _input(data, name) for name in data.schemas} | _frozen_parts(model),
+        "modalities": list(model.layout or data.patients.available),
+        "inputs": {name: _input(data, name) for name in data.schemas if name in model.layout}
+        | _frozen_parts(model),
         "settings": _flat(without_paths(settings)),
     }
 
@@ -52,13 +53,16 @@ def _input(data: TableDataModule, name: str) -> str:
 
 
 def _frozen_parts(model: TrainableModel) -> dict[str, str]:
-    if not isinstance(model, MRANet):
+    if not isinstance(network := getattr(model, "network", None), MRANetwork):
         return {}
-    parts = {"image": _encoder(model.network.settings.backbone)}
-    if "reports" in model.network.plan:
-        parts["report decoder"] = without_paths(model.network.settings.reports.decoder)
+    parts = {"image": _encoder(network.settings.backbone)}
+    if isinstance(model, MRANet) and "reports" in network.plan:
+        parts["report decoder"] = without_paths(network.settings.reports.decoder)
         if model.text_encoder:
             parts["report encoder, in training"] = _encoder(model.text_encoder)
+    inputs = getattr(model, "inputs", None)
+    if isinstance(inputs, ChestInputs) and "report" in model.layout:
+        parts["report"] = f"the true report, through {_encoder(inputs.text_encoder)}"
     return parts
 
 
@@ -67,7 +71,7 @@ def _encoder(encoder: Any) -> str:
 
 
 def _flat(tree: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in tree.items():
         if isinstance(value, dict):
             flat |= _flat(value, prefix if key == "init_args" else f"{prefix}{key}.")

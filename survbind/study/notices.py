@@ -5,11 +5,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from survbind.data.base import TableDataModule
-from survbind.errors import suggestion
 from survbind.metrics.scoring import Metrics
 from survbind.report.verdict import informative_missingness
 from survbind.report.wording import format_facts
-from survbind.study.analysis import subgroup_columns
 from survbind.study.result import describe_cohort
 
 log = logging.getLogger(__name__)
@@ -22,12 +20,6 @@ def announce_cohort(data: TableDataModule) -> None:
     log.info("%d patients%s. Modalities: %s.", cohort["patients"], events, modalities)
     for reason, count in cohort["left_out"].items():
         log.warning("Left out, with %s: %d. They are listed in left_out.csv.", reason, count)
-    table = data.cohort.table
-    for column in (column for column in subgroup_columns(data) if column not in table):
-        log.warning(
-            "%s has no column '%s', so the report will lack those subgroups. %s",
-            *(table.path, column, suggestion(column, table.header)),
-        )
 
 
 def announce_fit(summary: dict[str, Any], fold: str | None) -> None:

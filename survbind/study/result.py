@@ -102,5 +102,6 @@ def describe_cohort(data: TableDataModule) -> dict[str, Any]:
         **competing,
         "time_unit": data.time_unit,
         "modalities": {name: int(has.sum()) for name, has in data.patients.available.items()},
+        "late": {name: count for name, count in data.late.items() if count},
         "left_out": dict(Counter(reason for _, reason in data.cohort.left_out)),
     }

@@ -20,7 +20,7 @@ def withheld_risks(
     """For each modality, who `has` it, and the `risk` without it: NaN where nothing is left."""
     used = {
         name: has
-        for name, has in patients.available.items()
+        for name, has in _available(patients).items()
         if any(name in model.layout for model in models)
     }
     tables = {}
@@ -61,7 +61,16 @@ def score_withheld(rows: pd.DataFrame, withheld: dict[str, pd.DataFrame]) -> dic
     return {name: scores[name] for name in shown}
 
 
+def _available(patients: Patients) -> dict[str, np.ndarray]:
+    """Some of MRANet's rivals read the true report."""
+    if isinstance(patients, Studies):
+        return patients.available | {"report": (patients.sections != "").any(axis=1)}
+    return patients.available
+
+
 def _without(patients: Patients, name: str) -> Patients:
     if isinstance(patients, Studies) and name == "image":
         return replace(patients, images=np.full(len(patients), None))
+    if isinstance(patients, Studies) and name == "report":
+        return replace(patients, sections=np.full_like(patients.sections, ""))
     return patients.without(name)
