@@ -95,3 +95,15 @@ def test_written_text_is_never_a_formula_and_reads_back():
     assert not any(cell[0] in "=@-+" for cell in table.raw("patient_id"))
     assert [unescape(cell) for cell in table.raw("patient_id")] == ids
     assert table.numbers("risk").tolist() == [-1.5] * 5
+
+
+def test_how_numbers_are_written_is_shown_by_all_rows_even_those_left_out():
+    table = read('patient_id,age\na,"1,5"\nb,"2,125"\n')
+    assert table.take(np.array([1])).numbers("age").tolist() == [2.125]
+
+
+def test_a_table_over_the_limit_is_refused_unread():
+    with Path("huge.csv").open("wb") as file:
+        file.truncate(3 * 10**9)
+    with pytest.raises(InputError, match="may have 2,000,000,000"):
+        read_table(Path("huge.csv"), "patient_id")

@@ -54,7 +54,7 @@ class TableDataModule(LightningDataModule, ABC):
         acquired: For any modality, the column of its dates, or of its offsets from baseline. What
             is from after baseline or the landmark, or has no date, is left out.
         landmark: Predict from this time after baseline, for the patients still followed then.
-        files: Columns to add to the table, each from a pattern such as `slides/{id}*.svs`.
+        files: Columns to add to the table, each from patterns such as `slides/{id}*.svs`.
         allow_shared_files: Go on although two patients have the same file.
     """
 
@@ -80,7 +80,7 @@ class TableDataModule(LightningDataModule, ABC):
         date_order: DateOrder | None = None,
         acquired: dict[str, str] | None = None,
         landmark: float | None = None,
-        files: dict[str, str] | None = None,
+        files: dict[str, list[str] | str] | None = None,
         allow_shared_files: bool = False,
     ) -> None:
         super().__init__()
@@ -92,13 +92,14 @@ class TableDataModule(LightningDataModule, ABC):
             raise InputError("data.group shapes drawn folds only. Remove it, or data.fold.")
         if not 0 <= (landmark or 0) < np.inf:
             raise InputError("Set data.landmark to a time of 0 or more, in data.time_unit.")
-        if bare := [pattern for pattern in (files or {}).values() if ID not in pattern]:
+        self.files = {c: [own] if isinstance(own, str) else own for c, own in (files or {}).items()}
+        if bare := [pattern for own in self.files.values() for pattern in own if ID not in pattern]:
             raise InputError(f"The pattern {bare[0]} needs {ID}, as in slides/{ID}*.svs.")
         self.table = Path(table).expanduser()
         times = [time] if isinstance(time, str) else time or [""]
         self.id, self.time, self.event = id, times[0], event or ""
         self.acquired, self.landmark = acquired or {}, landmark
-        self.files, self.allow_shared_files = files or {}, allow_shared_files
+        self.allow_shared_files = allow_shared_files
         self.timeline = Timeline(time_unit, baseline, date_order, [*times, *self.acquired.values()])
         codes = event_values, censored_values, competing_values
         self.endpoint = Endpoint(times, self.event, *codes, self.timeline)

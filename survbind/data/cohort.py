@@ -51,15 +51,16 @@ class Cohort:
     def take(self, rows: np.ndarray) -> Cohort:
         return replace(self, table=self.table.take(rows), outcomes=self.outcomes.take(rows))
 
-    def with_files(self, patterns: Mapping[str, str], required: bool) -> Cohort:
+    def with_files(self, patterns: Mapping[str, list[str]], required: bool) -> Cohort:
         """Add a column of files for each name pattern, unless the table has one of that name."""
         table = self.table
-        for column, pattern in patterns.items():
+        for column, own in patterns.items():
+            pattern = ", ".join(own)
             if column in table:
                 log.warning("%s has a column '%s', so %s is not used.", table.path, column, pattern)
                 continue
-            matches = match_files(pattern, self.listed_ids, table.path.parent)
-            where = f"data.files.{column} ({table.path.parent / pattern})"
+            matches = match_files(own, self.listed_ids, table.path.parent)
+            where = f"data.files.{column} ({pattern}, beside {table.path})"
             for file, owners in matches.ambiguous.items():
                 problems.report(
                     f"{where}: {file} could belong to {' or '.join(owners)}. Rename it, or make "

@@ -39,8 +39,8 @@ def inspect_modality(
 
 def placeholder(present: np.ndarray) -> Input:
     """An input that only says who has the modality."""
-    nothing = np.empty((len(present), 0))
-    return Input(Records(nothing.astype(np.float32), nothing.astype(np.int64), present))
+    numbers = np.zeros((len(present), 1), dtype=np.float32)
+    return Input(Records(numbers, np.empty((len(present), 0), dtype=np.int64), present))
 
 
 def _missing(table: Table, column: str) -> np.ndarray:

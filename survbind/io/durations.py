@@ -5,6 +5,7 @@ from typing import Literal
 
 import numpy as np
 
+from survbind.io.headers import header_words
 from survbind.io.tables import MISSING_VALUE, Table
 
 TimeUnit = Literal["hours", "days", "weeks", "months", "years"]
@@ -26,12 +27,6 @@ _SPELLINGS: dict[TimeUnit, str] = {
 _UNIT_OF = {word: unit for unit, words in _SPELLINGS.items() for word in words.split()}
 # Excel and Parquet durations come with a clock.
 _WITH_UNIT = re.compile(r"(.*\d)\s*([a-z]+)\.?(?:,? 0?0:00:00)?", re.IGNORECASE)
-
-
-def header_words(column: str) -> list[str]:
-    """`OS (months)`, `os_months` and `OsMonths` all give `os` and `months`."""
-    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})", " ", column)
-    return re.findall(r"[^\W\d_]+|\d+", spaced.casefold())
 
 
 def unit_in_header(column: str) -> TimeUnit | None:

@@ -20,21 +20,26 @@ class Matches:
     ambiguous: dict[str, list[str]] = field(default_factory=dict)
 
 
-def match_files(pattern: str, ids: Iterable[str], folder: Path) -> Matches:
-    """Match a glob that is relative to `folder`. No `*` continues an id: P1 never takes P10."""
-    pattern = Path(pattern.replace("\\", "/")).expanduser().as_posix()
-    anyones = re.sub(r"\*?(\{id\}\*?)+", "*", pattern)
-    regex, known = _compile(pattern), set(ids)
-    lengths = {len(id_) for id_ in known}
+def match_files(patterns: Iterable[str], ids: Iterable[str], folder: Path) -> Matches:
+    """Match globs that are relative to `folder`. No `*` continues an id: P1 never takes P10."""
+    known = set(ids)
+    lengths = {len(id_) for id_ in known} - {0}
+    owners_of: dict[str, set[str]] = {}
+    for written in patterns:
+        pattern = Path(written.replace("\\", "/")).expanduser().as_posix()
+        regex, anyones = _compile(pattern), re.sub(r"\*?(\{id\}\*?)+", "*", pattern)
+        for found in glob.glob(anyones, root_dir=folder, recursive=True):  # noqa: PTH207
+            name = Path(found).as_posix()
+            within = known & {name[at : at + n] for at in range(len(name)) for n in lengths}
+            owners = {id_ for id_ in within if regex.fullmatch(f"{id_}\0{name}")}
+            owners_of.setdefault(name, set()).update(owners)
+
     matches = Matches()
-    for found in sorted(glob.glob(anyones, root_dir=folder, recursive=True)):  # noqa: PTH207
-        name = Path(found).as_posix()
-        within = known & {name[at : at + n] for at in range(len(name)) for n in lengths}
-        owners = sorted(id_ for id_ in within if regex.fullmatch(f"{id_}\0{name}"))
+    for name, owners in sorted(owners_of.items()):
         if len(owners) == 1:
-            matches.files.setdefault(owners[0], []).append(name)
+            matches.files.setdefault(min(owners), []).append(name)
         elif owners:
-            matches.ambiguous[name] = owners
+            matches.ambiguous[name] = sorted(owners)
         else:
             matches.unmatched.append(name)
     return matches

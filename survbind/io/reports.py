@@ -1,5 +1,6 @@
 """Reports and notes, in plain text or in a PDF with a text layer."""
 
+import logging
 from functools import lru_cache
 from pathlib import Path
 
@@ -41,6 +42,8 @@ def _pdf_text(path: Path, *version: int) -> str:
     """Kept for each `version` of the file, since a report is read to check it and to encode it."""
     import pypdf
 
+    # Its remarks on a file's syntax name no file, and a user can do nothing about them.
+    logging.getLogger("pypdf").setLevel(logging.ERROR)
     try:
         pages = pypdf.PdfReader(path).pages
         _require_within(path, len(pages), MAX_PDF_PAGES, "pages")

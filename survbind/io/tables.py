@@ -7,7 +7,8 @@ its leading zeros and a stray word in a numeric column is an error.
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import islice
@@ -103,8 +104,9 @@ class Table:
 
     def numbers(self, column: str, cells: np.ndarray | None = None) -> np.ndarray:
         """The column, or `cells` cut from it, as finite floats with NaN for a missing value."""
+        commas = self.whole.decimal_commas or (cells is not None and has_decimal_commas(cells, ""))
         cells = self.text(column, MISSING_VALUE) if cells is None else cells
-        values = parse_numbers(cells, self.whole.decimal_commas)
+        values = parse_numbers(cells, commas)
         if (unread := (cells != "") & np.isnan(values)).any():
             unclear = unread & np.array([bool(MAYBE_THOUSANDS.fullmatch(cell)) for cell in cells])
             self.forbid(
@@ -131,16 +133,13 @@ class Table:
 
     def _complaint(self, faulty: np.ndarray, column: str, problem: str, remedy: str) -> str:
         first, *others = np.flatnonzero(faulty).tolist()
-        cells, most = self.raw(column), 200 if problems.collecting() else 8
-        more = ""
-        if others:
-            listed = ", ".join(
-                f"{self.row_numbers[row]}"
-                + f" '{cells[row][:80]}'" * (problems.collecting() and cells[row] != cells[first])
-                for row in others[:most]
-            )
-            rest = f" and {len(others) - most} more" if len(others) > most else ""
-            more = f" (also row{'s' * (len(others) > 1)} {listed}{rest})"
+        cells, listed = self.raw(column), [_some(self.row_numbers[others], 8)]
+        if problems.collecting():
+            rows_of: dict[str, list[int]] = {}
+            for row in others:
+                rows_of.setdefault(cells[row], []).append(self.row_numbers[row])
+            listed = [f"{_some(rows, 20)} '{cell[:80]}'" for cell, rows in rows_of.items()]
+        more = f" (also row{'s' * (len(others) > 1)} {_some(listed, 200)})" if others else ""
         shown = f"'{cells[first][:80]}'" if cells[first] else "the empty cell"
         return f"{self.place(first, column)}: {shown} {problem}{more}. {remedy}"
 
@@ -156,6 +155,11 @@ class Table:
         return has_decimal_commas(self.cells, self.separator)
 
 
+def _some(items: Sequence[object] | np.ndarray, most: int) -> str:
+    rest = f" and {len(items) - most} more" if len(items) > most else ""
+    return ", ".join(map(str, items[:most])) + rest
+
+
 def label_key(cell: object) -> str:
     return re.sub(r"^(-?\d+)[.,]0+$", r"\1", " ".join(str(cell).casefold().split()))
 
@@ -165,7 +169,7 @@ def read_table(path: Path, key: str, *alternatives: str) -> Table:
     seen: list[str] = []
     for separator, rows in readings(path):
         numbered = enumerate(rows, start=1)
-        for _, row in islice(numbered, _HEADER_SEARCH_ROWS):
+        for _, row in _top(numbered):
             if not set(map(column_key, [key, *alternatives])).isdisjoint(map(column_key, row)):
                 table = _collect(path, [name.strip() for name in row], numbered)
                 return replace(table, separator=separator)
@@ -181,12 +185,18 @@ def likely_header(path: Path) -> list[str]:
     """For when no column's name is known: the first row that is about as full as any."""
     headers = []
     for _, rows in readings(path):
-        top = [[cell for cell in row if cell.strip()] for row in islice(rows, _HEADER_SEARCH_ROWS)]
+        top = [[cell for cell in row if cell.strip()] for _, row in _top(enumerate(rows))]
         if fullest := max(map(len, top), default=0):
             headers.append(next(row for row in top if len(row) > fullest / 2))
     if not headers:
         raise InputError(f"{path} is empty. Give a table with a header and a row for each patient.")
     return [name.strip() for name in max(headers, key=len)]
+
+
+def _top(rows: Iterator[tuple[int, list[str]]]) -> Iterator[tuple[int, list[str]]]:
+    """The rows that could be the header. Under a wrong separator, quotes need not pair up."""
+    with suppress(InputError):
+        yield from islice(rows, _HEADER_SEARCH_ROWS)
 
 
 def _collect(path: Path, header: list[str], rows: Iterator[tuple[int, list[str]]]) -> Table:

@@ -1,0 +1,25 @@
+"""What a column's name says of it."""
+
+import re
+
+ENDPOINTS = frozenset(
+    {"os", "pfs", "dfs", "dss", "css", "rfs", "efs", "dmfs", "pfi", "dfi", "ttp", "ttr", "tte"}
+)
+_OUTCOME = re.compile(
+    r"\b(death|dead|died|deceased|dod\b|mortal|surv(iv|time|\b)|alive|cens|cnsr|event|outcome"
+    r"|relaps|recur|progress|follow ?up|fu\b|futime|fustat|discharge|length of stay|los\b"
+    r"|during|response|time to|(vital|last|final) status|last (contact|seen|visit|known))"
+    r"|^(status|time)$"
+)
+
+
+def header_words(column: str) -> list[str]:
+    """`OS (months)`, `os_months` and `OsMonths` all give `os` and `months`."""
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})", " ", column)
+    return re.findall(r"[^\W\d_]+|\d+", spaced.casefold())
+
+
+def names_an_outcome(column: str) -> bool:
+    """Whether it sounds like something that is known only after baseline."""
+    words = header_words(column)
+    return not ENDPOINTS.isdisjoint(words) or bool(_OUTCOME.search(" ".join(words)))

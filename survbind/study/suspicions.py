@@ -1,0 +1,106 @@
+"""Signs of leakage that only the user can judge."""
+
+import logging
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+from scipy.stats import fisher_exact
+
+from survbind.data import ChestXrayDataModule, CohortDataModule, Columns, Modality, Text
+from survbind.data.base import TableDataModule
+from survbind.data.cohort import loose_id
+from survbind.data.modalities.text import read_documents
+from survbind.data.patients import MISSING_CATEGORY
+from survbind.data.shared_files import SHORT_REPORT
+from survbind.io.headers import names_an_outcome
+from survbind.io.tables import column_key
+
+log = logging.getLogger(__name__)
+
+_ASSAY_WIDTH = 200  # beyond it, names are those of genes and gaps are not a clinician's
+_FALSE_ALARMS = 0.01
+
+
+def warn_of_likely_leakage(data: TableDataModule) -> None:
+    _respelled_ids(data)
+    _outcome_names(data)
+    _informative_gaps(data)
+    if isinstance(data, CohortDataModule):
+        _repeated_reports(data)
+
+
+def _respelled_ids(data: TableDataModule) -> None:
+    ids = pd.Series(sorted(set(data.cohort.ids) - {""}))
+    if alike := [own for own in ids.groupby(ids.map(loose_id)).agg(list) if len(own) > 1]:
+        log.warning(
+            "%s: ids that differ only in case or leading zeros count as separate patients, who "
+            "can land in two splits: %s. If they are one person, write the id in one way.",
+            *(data.table, "; ".join(" and ".join(own) for own in alike[:10])),
+        )
+
+
+def _clinical_columns(data: TableDataModule) -> Iterator[tuple[str, list[str]]]:
+    assert isinstance(data, CohortDataModule | ChestXrayDataModule)
+    modalities: dict[str, Modality] = dict(
+        data.modalities if isinstance(data, CohortDataModule) else data.clinical
+    )
+    for name, modality in modalities.items():
+        if isinstance(modality, Columns) and name in data.use and "numeric" in data.schemas[name]:
+            columns = modality.names(data.schemas[name])
+            if len(columns) <= _ASSAY_WIDTH:
+                yield name, columns
+
+
+def _outcome_names(data: TableDataModule) -> None:
+    refused = set(map(column_key, data.endpoint.columns))
+    for name, columns in _clinical_columns(data):
+        for column in columns:
+            if names_an_outcome(column) and column_key(column) not in refused:
+                log.warning(
+                    "Column '%s', an input of '%s', is named like an outcome. That is leakage, "
+                    "unless it was known at baseline: remove it from the inputs.",
+                    *(column, name),
+                )
+
+
+def _informative_gaps(data: TableDataModule) -> None:
+    """Fisher's test of each modality and column, with Bonferroni's correction."""
+    patients = data.patients
+    gaps = {f"modality '{name}'": ~has for name, has in patients.available.items()}
+    for name, columns in _clinical_columns(data):
+        records = patients.records[name]
+        missing = np.hstack([np.isnan(records.numbers), records.categories == MISSING_CATEGORY])
+        # A modality that could not be read has no columns of its own.
+        for column, own in zip(columns, missing.T, strict=False):
+            if (own & records.present).any():
+                gaps[f"column '{column}'"] = own
+    known = ~np.isnan(patients.time)
+    event = patients.event[known]
+    gaps = {what: gap[known] for what, gap in gaps.items() if 0 < gap[known].sum() < len(event)}
+    for what, gap in gaps.items():
+        cells = [[event[part].sum(), (~event[part]).sum()] for part in (gap, ~gap)]
+        if fisher_exact(cells).pvalue < _FALSE_ALARMS / len(gaps):
+            log.warning(
+                "Missingness predicts the event: %d of the %d patients who lack %s had it "
+                "(%.0f%%), against %.0f%% of the rest. That is leakage if the outcome decided what "
+                "was recorded.",
+                *(cells[0][0], gap.sum(), what, 100 * event[gap].mean(), 100 * event[~gap].mean()),
+            )
+
+
+def _repeated_reports(data: CohortDataModule) -> None:
+    for name, table in data.tables.items():
+        modality = data.modalities[name]
+        if not isinstance(modality, Text) or modality.column not in table:
+            continue
+        owners: dict[str, set[str]] = {}
+        for id_, texts in zip(data.cohort.ids, read_documents(table, modality.column), strict=True):
+            for text in (text for text in texts if len(text) > SHORT_REPORT):
+                owners.setdefault(" ".join(text.split()), set()).add(id_)
+        if shared := [sorted(ids) for ids in owners.values() if len(ids) > 1]:
+            log.warning(
+                "%s: two patients or more have the same long text: %s. That is leakage if it is "
+                "one patient's report, and harmless if it is a form that was filled in alike.",
+                *(name, "; ".join(", ".join(ids[:8]) for ids in shared[:10])),
+            )
