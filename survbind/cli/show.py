@@ -26,7 +26,7 @@ def show(command: str, result: Any) -> int:
 
 
 def _show_comparison(comparison: Comparison) -> None:
-    from survbind.study.summary import _align as align
+    from survbind.study.summary import align
 
     for block in comparison.blocks:
         print(f"\n{block.title}\n{align([block.header, *block.rows])}")

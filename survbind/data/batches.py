@@ -74,7 +74,8 @@ class Batches:
         phase = np.random.default_rng(self.seed()).random()
         batches = (self._batch(positions, phase) for positions in self._groups())
         streamed = any(bags.streamed for bags in self.patients.bags.values())
-        return prefetched(batches) if streamed else batches
+        # Lightning asks for the iterator before it has restored the epoch, so this is a generator.
+        yield from prefetched(batches) if streamed else batches
 
     def _batch(self, positions: np.ndarray, phase: float) -> Batch:
         share, most = slice(self.rank, None, self.world_size), None

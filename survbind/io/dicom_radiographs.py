@@ -47,7 +47,7 @@ def dicom_pixels(path: Path) -> np.ndarray:
         )
     if "PixelData" not in dataset:
         raise _no_image(path)
-    pixels = _decode(path, dataset)
+    pixels = decode_pixels(path, dataset)
     photometric = dataset.get("PhotometricInterpretation")
     if photometric == "PALETTE COLOR":
         pixels = apply_color_lut(pixels, dataset)
@@ -87,7 +87,7 @@ def _why_not_a_frontal_chest(dataset: pydicom.Dataset) -> str | None:
     return None
 
 
-def _decode(path: Path, dataset: pydicom.FileDataset) -> np.ndarray:
+def decode_pixels(path: Path, dataset: pydicom.FileDataset) -> np.ndarray:
     if "TransferSyntaxUID" not in dataset.file_meta:
         implicit = dataset.original_encoding[0]
         dataset.file_meta.TransferSyntaxUID = (

@@ -8,7 +8,7 @@ import pandas as pd
 
 from survbind.metrics.bootstrap import RESAMPLES, Metrics, interval
 from survbind.metrics.reports import report_draws
-from survbind.metrics.scoring import _PAIRED, _draw, safe_horizon_of, scored_rows
+from survbind.metrics.scoring import scored_rows, survival_draws
 
 Runs = Mapping[str, Sequence[pd.DataFrame]]
 """Each model's predictions table for each seed. The first model is the reference."""
@@ -44,20 +44,6 @@ def _survival(tables: list[pd.DataFrame], resamples: int) -> _Drawn:
         return [], {}
     counts = {"patients": len(shared[0]), "events": int(shared[0]["event"].sum())}
     return survival_draws(shared, resamples), counts
-
-
-def survival_draws(tables: list[pd.DataFrame], resamples: int) -> list[dict[str, np.ndarray]]:
-    drawn = _draw([(table, _PAIRED) for table in tables], safe_horizon_of(tables[0]), resamples)
-    out = []
-    for draws in drawn:
-        own = {}
-        for name, by_fold in draws.items():
-            if values := [v for v in by_fold.values() if not isinstance(v, str)]:
-                s = np.stack(values)
-                with np.errstate(all="ignore"):
-                    own[name] = np.nansum(s, 0) / np.isfinite(s).sum(0)
-        out.append(own)
-    return out
 
 
 def _reports(tables: list[pd.DataFrame], resamples: int) -> _Drawn:

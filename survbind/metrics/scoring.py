@@ -60,6 +60,13 @@ def rank_beside(
     return _summarise(draws["c_index"]), [_paired(draws, theirs) for theirs in others]
 
 
+def survival_draws(tables: Sequence[pd.DataFrame], resamples: int) -> list[dict[str, np.ndarray]]:
+    """For `scored_rows` of the same patients: each main metric's value, then shared resamples."""
+    drawn = _draw([(rows, _PAIRED) for rows in tables], safe_horizon_of(tables[0]), resamples)
+    means = ({name: _over_folds(by_fold) for name, by_fold in own.items()} for own in drawn)
+    return [{name: mean for name, mean in own.items() if mean is not None} for own in means]
+
+
 def scored_rows(predictions: pd.DataFrame) -> pd.DataFrame:
     rows = predictions[predictions["time"].notna()]
     if "scored" in rows:
@@ -154,14 +161,19 @@ def _difference(ours: np.ndarray | str, theirs: np.ndarray | str) -> np.ndarray 
     return theirs if isinstance(theirs, str) else ours - theirs
 
 
+def _over_folds(draws: _Draws) -> np.ndarray | None:
+    if not (values := [drawn for drawn in draws.values() if not isinstance(drawn, str)]):
+        return None
+    return divide(np.nansum(values, axis=0), np.isfinite(values).sum(axis=0))
+
+
 def _summarise(draws: _Draws) -> Metric:
     reasons = {fold: reason for fold, reason in draws.items() if isinstance(reason, str)}
     values = {fold: drawn for fold, drawn in draws.items() if not isinstance(drawn, str)}
-    if not values:
+    if (mean := _over_folds(draws)) is None:
         return undefined("; ".join(dict.fromkeys(reasons.values())))
 
-    stacked = np.stack(list(values.values()))
-    metric = interval(divide(np.nansum(stacked, axis=0), np.isfinite(stacked).sum(axis=0)))
+    metric = interval(mean)
     if len(draws) > 1:
         metric["folds"] = {f: float(values[f][0]) if f in values else None for f in draws}
     if reasons:

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 from matplotlib.figure import Figure
 
-from survbind.metrics.bootstrap import Metric, Metrics
+from survbind.metrics.bootstrap import Metrics
 from survbind.report.figures import BLUE, MUTED, styled
+from survbind.report.wording import format_metric
 
 Compared = dict[str, dict[str, Metrics]]
 """For each endpoint and model, its metrics and their differences from the first model's."""
@@ -107,13 +108,5 @@ def differences_figure(compared: Compared) -> Figure | None:
 
 
 def _cells(metrics: Metrics, name: str) -> list[str]:
-    return [_text(metrics.get(name), ".3f"), _text(metrics.get(f"{name}_difference"), "+z.3f")]
-
-
-def _text(metric: Metric | None, style: str) -> str:
-    if metric is None:
-        return ""
-    interval = (
-        "" if metric["low"] is None else f" ({metric['low']:{style}} to {metric['high']:{style}})"
-    )
-    return f"{metric['value']:{style}}{interval}"
+    styles = {name: ".3f", f"{name}_difference": "+.3f"}
+    return [format_metric(metrics[n], style) if n in metrics else "" for n, style in styles.items()]

@@ -20,6 +20,7 @@ _LABELLERS = {"rules": "rule labeller", "chexbert": "CheXbert"}
 def format_metric(metric: Metric, style: str = ".3f") -> str:
     if metric["value"] is None:
         return "undefined"
+    style = style.replace(".", "z.")  # no -0.000
     interval = (
         "" if metric["low"] is None else f" ({metric['low']:{style}} to {metric['high']:{style}})"
     )

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from dataclasses import dataclass
-from importlib.metadata import version
 from pathlib import Path
 
 import pandas as pd
@@ -22,6 +21,7 @@ from survbind.report.figures import inline_svg, svg_of
 from survbind.report.page import render
 from survbind.study.directory import RunDirectory
 from survbind.study.jobs import Job
+from survbind.study.method import versions
 from survbind.study.plan import Plan
 from survbind.study.tracking import Tracker, WandbOptions
 
@@ -72,9 +72,13 @@ def write_comparison(
     page = render("comparison.html", blocks=result.blocks, caption=caption, figure=picture)
     write_text(path / "report.html", page)
 
-    record = {"command": "compare", "protocol": plan.protocol, "seeds": plan.seeds}
+    record: dict[str, object] = {
+        "command": "compare",
+        "protocol": plan.protocol,
+        "seeds": plan.seeds,
+    }
     record["jobs"] = {str(job): f"jobs/{job.identity}" for job, _ in predictions}
-    record["versions"] = {name: version(name) for name in ("survbind", "torch", "lightning")}
+    record["versions"] = versions()
     directory.finish(record)
     with Tracker(wandb, path, {"seeds": plan.seeds}).run("comparison", "summary") as logger:
         if logger:

@@ -85,7 +85,7 @@ class Config:
         if not isinstance(compare, dict):
             raise InputError("Give `compare` as keys, such as `models:` and `seeds:`.")
         with _as_input_error():
-            values = parser.parse_object(tree)
+            values = parser.parse_object(copy.deepcopy(tree))
             return cls(parser, parser.parse_args(remaining, namespace=values), compare)
 
     def on(self, device: torch.device) -> "Config":

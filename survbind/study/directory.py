@@ -21,6 +21,7 @@ RECORD = "run.json"
 _PROGRESS = ("checkpoints", "jobs")
 _OUTPUTS = (
     *_PROGRESS,
+    "analysis.json",
     "baselines.csv",
     "baselines.json",
     "comparison.csv",

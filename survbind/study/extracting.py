@@ -4,7 +4,11 @@ import logging
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
+import torch
+
 from survbind.data import CohortDataModule
+from survbind.data.cohort import Cohort
+from survbind.data.loading import Sources
 from survbind.data.modalities import Context, RawFiles, Text
 from survbind.data.modalities.text import read_documents
 from survbind.encoders.sections import split_sections
@@ -12,7 +16,8 @@ from survbind.errors import InputError
 from survbind.extraction.job import Outcome
 from survbind.io.tables import Table
 from survbind.study.config import Config
-from survbind.study.workers import extraction_workers, tables_in_use
+from survbind.study.layers import Tree
+from survbind.study.spreading import own_devices, workers
 
 log = logging.getLogger(__name__)
 
@@ -33,12 +38,14 @@ def extract(config: Config) -> dict[str, dict[str, int]]:
             "in the boxes of a detector that `fit` trains, and `fit` stores them then."
         )
         return {}
-    tables = tables_in_use(data)
+    tables = _tables_in_use(data)
     if not tables:
         log.warning("There is nothing to extract: no modality in use has an encoder.")
     earlier = {entry for name in tables for entry in (data.store.root / name).glob("*/*.h5")}
     counts, problems = {}, []
-    with extraction_workers(config) as device:
+    device, *others = own_devices(config)
+    has_raw_files = any(isinstance(data.modalities[name], RawFiles) for name in tables)
+    with workers(store_raw_files, config.tree()["data"], others if has_raw_files else []):
         for name, table in tables.items():
             modality, context = data.modalities[name], Context(name, data.store, device)
             try:
@@ -54,6 +61,21 @@ def extract(config: Config) -> dict[str, dict[str, int]]:
     if problems:
         raise InputError("\n".join(dict.fromkeys(problems)))
     return counts
+
+
+def store_raw_files(settings: Tree, device: torch.device) -> None:
+    """What the process of each further device does."""
+    data = Config.parse("extract", layers=[{"data": settings}]).data()
+    assert isinstance(data, CohortDataModule)
+    for name, table in _tables_in_use(data).items():
+        if isinstance(modality := data.modalities[name], RawFiles):
+            modality.store_files(table, Context(name, data.store, device))
+
+
+def _tables_in_use(data: CohortDataModule) -> dict[str, Table]:
+    """Each modality's checked table, with every patient, whatever their outcome or fold."""
+    used = {name: data.modalities[name] for name in data.use if data.modalities[name].encodes}
+    return Sources(Cohort.read(data.table, data.id), used, {}, []).tables
 
 
 def _store_texts(modality: Text, table: Table, context: Context) -> set[Path]:

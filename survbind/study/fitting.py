@@ -91,6 +91,9 @@ def untrained(tree: Tree, data: TableDataModule, splits: Sequence[Split]) -> Tra
     settings = copy.deepcopy({part: tree[part] for part in ("data", "model")})
     for path in ("table", "features"):
         del settings["data"]["init_args"][path]
+    for modality in (settings["data"]["init_args"].get("modalities") or {}).values():
+        if tiling := modality.get("init_args", {}).get("tiling"):
+            tiling["resolution"] = None  # it can name patients' files, and says nothing of new ones
     follow_up = min(np.nan_to_num(data.patients.time[split.train]).max() for split in splits)
     trained = Trained(settings, data.schemas, follow_up=float(f"{follow_up:.2g}"))
     trained.table_hash = trained.hash(data.table.read_bytes())

@@ -27,7 +27,7 @@ def own_devices(config: Config) -> list[torch.device]:
     devices = getattr(strategy, "parallel_devices", None) or [strategy.root_device]
     if "LOCAL_RANK" in os.environ:
         rank = int(os.environ["LOCAL_RANK"])
-        tasks = int(os.environ.get("LOCAL_WORLD_SIZE", len(devices)))
+        tasks = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
     else:
         rank = int(os.environ.get("SLURM_LOCALID", 0))
         tasks = int(re.split(r"\D", os.environ.get("SLURM_STEP_TASKS_PER_NODE", "1"))[0])

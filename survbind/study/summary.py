@@ -20,7 +20,7 @@ def format_metrics(metrics: Metrics) -> str:
             notes = [f"up to {metric['horizon']:g}"] if "horizon" in metric else []
             notes += [metric["reason"]] if "reason" in metric else []
             plain.append([name, value, "; ".join(notes)])
-    return "\n\n".join(_align(rows) for rows in (plain, controlled) if len(rows) > 1)
+    return "\n\n".join(align(rows) for rows in (plain, controlled) if len(rows) > 1)
 
 
 def format_baselines(baselines: dict[str, Metrics]) -> str:
@@ -29,9 +29,9 @@ def format_baselines(baselines: dict[str, Metrics]) -> str:
         own, gap = metrics["c_index"], metrics["c_index_difference"]
         difference = own["reason"] if own["value"] is None else format_metric(gap, "+.3f")
         rows.append([BASELINES.get(name, name), format_metric(own, ".3f"), difference])
-    return _align(rows)
+    return align(rows)
 
 
-def _align(rows: list[list[str]]) -> str:
+def align(rows: list[list[str]]) -> str:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)

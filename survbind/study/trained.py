@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import hashlib
+import importlib.util
 import json
 import pickle
+import re
 import secrets
+import sys
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -149,4 +152,22 @@ def _supported(manifest: dict[str, Any], source: Path) -> dict[str, Any]:
             f"{source} has format version {version}, and this survbind reads up to "
             f"{FORMAT_VERSION}. Upgrade survbind."
         )
+    _require_inert(manifest["settings"], source)
     return manifest
+
+
+def _require_inert(settings: Tree, source: Path) -> None:
+    """A model may name installed classes, but bring no code, and read no environment variable."""
+    text = json.dumps(settings)
+    if "${" in text:
+        raise InputError(f"{source} has `${{...}}` in its settings, so survbind did not write it.")
+    came_with = source.resolve().parent
+    for package in set(re.findall(r'"class_path": "(\w+)\.', text)) - sys.modules.keys():
+        spec = importlib.util.find_spec(package)
+        places = [spec.origin, *(spec.submodule_search_locations or [])] if spec else []
+        beside = (came_with, came_with / source.name)
+        if not spec or any(Path(place).resolve().parent in beside for place in places if place):
+            raise InputError(
+                f"{source} needs the package '{package}', which is not installed. Code that comes "
+                "with a model is never run: install it, if you trust it."
+            )

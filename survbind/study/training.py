@@ -98,7 +98,9 @@ def _train_and_write(command: str, fitter: Fitter, splits: dict[str, Split]) -> 
     if result.predictions is not None:
         with tracker.run("summary", "summary") as logger:
             if logger:
-                log_results(logger, result.predictions, result.metrics, result.baselines)
+                log_results(
+                    logger, result.predictions, result.metrics, result.baselines, result.analysis
+                )
     return result
 
 

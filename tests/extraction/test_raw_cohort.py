@@ -15,9 +15,9 @@ import survbind
 from survbind.errors import InputError
 from survbind.io.resampling import load_volume
 from survbind.study.config import Config
-from survbind.study.extracting import extract
+from survbind.study.extracting import extract, store_raw_files
 from survbind.study.layers import read_layer
-from survbind.study.workers import _own_devices, extraction_workers
+from survbind.study.spreading import own_devices, workers
 from survbind.synthetic import generate_cohort
 from survbind.synthetic.slides import GLASS, draw_slide, write_slide
 from survbind.synthetic.volumes import draw_scan, write_volume
@@ -136,7 +136,7 @@ def test_raw_files_and_ready_features_are_not_mixed(raw, options):
 
 def test_a_second_device_gets_a_process_that_fills_the_same_store(raw, options):
     options = options | {"data.table": save_table(complete_rows(raw, 3)), "data.use": "[slide]"}
-    with extraction_workers(configured(options | {"trainer.devices": 2})):
+    with workers(store_raw_files, configured(options).tree()["data"], [torch.device("cpu")]):
         wait_until(lambda: len(list(Path("store").rglob("*.h5"))) == 3)
     assert extract(configured(options))["slide"]["stored"] == 3
 
@@ -162,7 +162,7 @@ def test_tasks_on_a_node_divide_its_devices(environment, devices, expected, monk
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 4)
     for name, value in environment.items():
         monkeypatch.setenv(name, str(value))
-    assert [device.index for device in _own_devices(Cluster())] == expected
+    assert [device.index for device in own_devices(Cluster())] == expected
 
 
 def test_a_chest_config_says_why_nothing_is_extracted(caplog):
