@@ -17,18 +17,42 @@ from survbind.study.directory import RunDirectory
 from survbind.study.forecasts import Forecasts, table_of
 from survbind.study.layers import Tree, nested, read_layer
 from survbind.study.result import Result, write_result
-from survbind.study.trained import Trained, model_folder_of
+from survbind.study.trained import MANIFEST, Trained, model_folder_of
 
 log = logging.getLogger(__name__)
 
 
 def apply(command: str, arguments: Sequence[str], layers: Sequence[Tree] = ()) -> Result:
+    trained, config, directory = open_run(command, arguments, layers)
+    data, same_table = load_data(command, trained, config, arguments)
+    forecasts = Forecasts.join(_forecasts(command, trained, data, same_table))
+    directory.start(command)
+    result = write_result(directory, command, data, forecasts, {}, trained.folds[0].model)
+    notices.warn_of_informative_missingness(result.baselines)
+    return result
+
+
+def open_run(
+    command: str, arguments: Sequence[str], layers: Sequence[Tree]
+) -> tuple[Trained, Config, RunDirectory]:
+    """The model, the config that its settings lie under, and a directory that may be written."""
     trained, config, home = _open(command, arguments, layers)
     directory = RunDirectory.choose(config["out"], home / command)
-    if directory.path.resolve() == home.resolve() and (home / "model").is_dir():
-        raise InputError(f"{home} holds the model itself. Choose another --out.")
+    out = directory.path.resolve()
+    for folder in (out / "model", out, *out.parents):
+        if (folder / MANIFEST).is_file() and any(folder.glob("weights-*.safetensors")):
+            raise InputError(
+                f"{folder} holds the model itself, which is to be kept and shared without "
+                "patients' results. Choose another --out."
+            )
     directory.check(config["overwrite"])
+    return trained, config, directory
 
+
+def load_data(
+    command: str, trained: Trained, config: Config, arguments: Sequence[str]
+) -> tuple[TableDataModule, bool]:
+    """The loaded table, and whether it is the training table. The models move to their device."""
     # Predictions are cheap, so one process makes them all, in float32.
     for name, value in {"devices": 1, "num_nodes": 1, "strategy": "auto"}.items():
         config.values[f"trainer.{name}"] = value
@@ -39,22 +63,21 @@ def apply(command: str, arguments: Sequence[str], layers: Sequence[Tree] = ()) -
     same_table = (
         data.table.is_file() and trained.hash(data.table.read_bytes()) == trained.table_hash
     )
+    labelled = command in ("validate", "test")
     data.fold = data.group = None
-    if command == "predict" or len(trained.folds) > 1 or not _has_column(data, data.split):
+    if not labelled or len(trained.folds) > 1 or not _has_column(data, data.split):
         data.split = None
-    if isinstance(data, ChestXrayDataModule) and not same_table and not _names_boxes(arguments):
-        data.boxes = None
-    data.load(labelled=command != "predict", device=device)
+    if isinstance(data, ChestXrayDataModule):
+        if not same_table and not _names_boxes(arguments):
+            data.boxes = None
+        # Boxes are read with the labels, and the run's predictions may rest on them.
+        labelled |= command == "explain" and same_table
+    data.load(labelled=labelled, device=device)
     notices.announce_cohort(data)
     notices.warn_of_extrapolation(data.horizons, trained.follow_up)
     for fold in trained.folds:
         fold.model.to(device)
-
-    forecasts = Forecasts.join(_forecasts(command, trained, data, same_table))
-    directory.start(command)
-    result = write_result(directory, command, data, forecasts, {}, trained.folds[0].model)
-    notices.warn_of_informative_missingness(result.baselines)
-    return result
+    return data, same_table
 
 
 def _open(

@@ -1,7 +1,6 @@
 """What a rival network is given: every modality as bags of standardised vectors."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 
 import numpy as np
 import torch
@@ -76,7 +75,7 @@ class StandardInputs(nn.Module):
                 bags = self.tables[name].pack(values.take(chosen)).to(device)
             else:
                 bags = _take(values.to(device), chosen)
-            scaled.append(replace(bags, vectors=scaler(bags.vectors)))
+            scaled.append(PackedBags(scaler(bags.vectors), bags.owner, bags.present, bags.places))
         return scaled
 
     def _scaler(self, name: str, entry: InputLayout) -> Standardisation | PrincipalProjection:

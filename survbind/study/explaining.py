@@ -1,0 +1,137 @@
+"""`explain`: a page and the weights of each patient."""
+
+import hashlib
+import json
+import re
+import shutil
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import yaml
+from tqdm.auto import tqdm
+
+from survbind.attribution.case import Case, weight_tables
+from survbind.data.base import TableDataModule
+from survbind.errors import InputError, suggestion
+from survbind.io.atomic import write_text
+from survbind.io.tables import write_table
+from survbind.report.patient import Provenance, patient_page
+from survbind.study.applying import load_data, open_run
+from survbind.study.cases import Explainer
+from survbind.study.config import take_option
+from survbind.study.directory import RECORD, RunDirectory
+from survbind.study.layers import Tree
+from survbind.study.method import versions
+from survbind.study.trained import Trained
+
+_PAGES, _WEIGHTS, _SUMMARY = "pages", "weights", "explanations.csv"
+_PATIENTS_A_PASS = 64
+
+
+def explain(arguments: Sequence[str], layers: Sequence[Tree] = ()) -> Path:
+    """Give the folder that was written."""
+    listed, arguments = take_option(arguments, "--patients")
+    asked = _read_ids(listed[-1]) if listed else None
+    trained, config, directory = open_run("explain", arguments, layers)
+    earlier = _earlier_outputs(directory)
+    data, same_table = load_data("explain", trained, config, arguments)
+    ids = _chosen(asked, data)
+
+    directory.start("explain")
+    for output in earlier:
+        shutil.rmtree(output) if output.is_dir() else output.unlink()
+    summary, folder = {}, directory.path
+    explained = _explained(trained, data, ids, same_table)
+    for patient, cases, about in tqdm(explained, "pages", len(ids), unit="patient", disable=None):
+        name = file_name(patient)
+        page = f"{_PAGES}/{name}.html"
+        write_text(folder / page, patient_page(patient, cases, about))
+        for kind, table in weight_tables(cases).items():
+            write_table(folder / _WEIGHTS / f"{name}.{kind}.csv", table)
+        summary[patient] = [{"patient_id": patient, "page": page} | own.summary() for own in cases]
+    write_table(folder / _SUMMARY, pd.DataFrame([row for id_ in ids for row in summary[id_]]))
+    directory.finish({"command": "explain", "patients": len(ids), "versions": versions()})
+    return folder
+
+
+def file_name(patient: str) -> str:
+    """Safe on any file system. The hash keeps apart ids that differ in case or punctuation."""
+    readable = re.sub(r"[^A-Za-z0-9-]+", "_", patient).strip("_-")[:60] or "patient"
+    return f"{readable}-{hashlib.sha256(patient.encode()).hexdigest()[:12]}"
+
+
+def _explained(
+    trained: Trained, data: TableDataModule, ids: list[str], same_table: bool
+) -> Iterator[tuple[str, list[Case], Provenance]]:
+    """In the table of a cross-validation, each patient gets the fold that never saw them."""
+    saw = trained.saw(ids)
+    held_out = same_table & ((~saw).sum(axis=1) == 1) & (len(trained.folds) > 1)
+    fold_of = np.where(held_out, saw.argmin(axis=1), -1)
+    in_training = dict(zip(ids, saw.any(axis=1) & ~held_out, strict=True))
+    explainer = Explainer(data, max([trained.follow_up, *data.horizons]))
+    for fold in np.unique(fold_of):
+        folds = trained.folds if fold < 0 else [trained.folds[fold]]
+        label = "" if fold < 0 else folds[0].name
+        group = [ids[position] for position in np.flatnonzero(fold_of == fold)]
+        for start in range(0, len(group), _PATIENTS_A_PASS):
+            cases: dict[str, list[Case]] = {id_: [] for id_ in group[start:][:_PATIENTS_A_PASS]}
+            rows = np.flatnonzero([id_ in cases for id_ in data.cohort.ids])
+            for case in explainer.cases(folds, rows, label):
+                cases[case.prediction["patient_id"]].append(case)
+            for patient, own in cases.items():
+                about = Provenance(
+                    type(folds[0].model).__name__,
+                    label,
+                    len(folds),
+                    in_training[patient],
+                    data.time_unit,
+                    data.landmark,
+                    data.competing is not None,
+                )
+                yield patient, own, about
+
+
+def _read_ids(text: str) -> list[str]:
+    """A YAML list or one id, in which nothing is taken for a number."""
+    if not text.lstrip().startswith("["):
+        ids = [text]
+    else:
+        try:
+            ids = yaml.load(text, yaml.BaseLoader)
+        except yaml.YAMLError:
+            ids = []
+    if not (isinstance(ids, list) and ids and all(isinstance(id_, str) for id_ in ids)):
+        raise InputError(
+            f"--patients is {text}, which is not a list of ids. Write '[P1,P2]', with double "
+            "quotes around any id that has punctuation."
+        )
+    return list(dict.fromkeys(id_.strip() for id_ in ids))
+
+
+def _chosen(asked: list[str] | None, data: TableDataModule) -> list[str]:
+    known, left_out = dict.fromkeys(data.cohort.ids), dict(data.cohort.left_out)
+    for patient in (id_ for id_ in asked or [] if id_ not in known):
+        if patient in left_out:
+            raise InputError(
+                f"{data.table}: patient '{patient}' has no prediction, having {left_out[patient]}. "
+                "Remove them from --patients."
+            )
+        raise InputError(
+            f"--patients names '{patient}', which is not in column '{data.id}' of {data.table}. "
+            + suggestion(patient, known)
+        )
+    return asked or list(known)
+
+
+def _earlier_outputs(directory: RunDirectory) -> list[Path]:
+    """What an earlier `explain` wrote here. Anything else under those names is the user's."""
+    outputs = [directory.path / name for name in (_PAGES, _WEIGHTS, _SUMMARY)]
+    outputs = [output for output in outputs if output.exists()]
+    record = directory.path / RECORD
+    if outputs and not (
+        record.is_file() and json.loads(record.read_bytes())["command"] == "explain"
+    ):
+        raise InputError(f"{outputs[0]} would be replaced. Choose another --out.")
+    return outputs
