@@ -62,7 +62,8 @@ class Labeller:
     def evidence(self, row: int, parts: Parts) -> Evidence:
         table = self.data.tables[self.name].take(np.array([row]))
         items = pd.DataFrame({"linear": parts.linear, "network": parts.network})
-        sources, words = [], None
+        sources: list[Source] = []
+        words = None
         if isinstance(self.modality, Columns):
             items = _columns(items, table, self.modality.names(self.data.schemas[self.name]))
         else:
@@ -107,8 +108,8 @@ class Labeller:
             if not (count := len(read_features(file))):
                 continue
             (coords, facts), rows = read_coords(file), slice(start, start + count)
-            shape = None if coords is None else coords.shape
-            kind = {(count, 2): "tile", (count, 3): "window"}.get(shape, "vector")
+            shape = () if coords is None else coords.shape
+            kind = "tile" if shape == (count, 2) else "window" if shape == (count, 3) else "vector"
             name = _short_name(path, table.path.parent)
             own = pd.DataFrame({"kind": kind, "file": name, "item": np.arange(count)})
             if coords is not None and kind != "vector":

@@ -43,8 +43,8 @@ class Tracer:
         modality, bags = list(self.model.layout).index(name), self._bags(name)
         is_table = name in self.model.tables
         start = torch.zeros_like(bags.vectors) if is_table else _own_means(bags)
-        gradients = self._integrate(modality, bags, start) if integrate else torch.zeros_like(start)
-        gradients = (gradients if is_table else gradients.sum(dim=1)).cpu().double().numpy()
+        each = self._integrate(modality, bags, start) if integrate else torch.zeros_like(start)
+        gradients = (each if is_table else each.sum(dim=1)).cpu().double().numpy()
         attention, owner = self._attention(modality, bags), bags.owner.cpu().numpy()
         for patient in np.unique(owner).tolist():
             rows = owner == patient

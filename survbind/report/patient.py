@@ -1,8 +1,9 @@
-"""One patient's page. It holds their id, words and images, so it is never part of a run's report."""
+"""One patient's page. It holds their id, words and images, so it is no part of a run's report."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import pandas as pd
 
@@ -63,7 +64,7 @@ def _horizons(case: Case) -> dict[float, float]:
     return {float(str(name).removeprefix("survival_")): chance for name, chance in survival}
 
 
-def _rows(table: pd.DataFrame) -> list[dict]:
+def _rows(table: pd.DataFrame) -> list[dict[Hashable, Any]]:
     return table.to_dict("records")
 
 

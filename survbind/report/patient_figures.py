@@ -59,7 +59,7 @@ def heat_map(
         if column:
             share = tiles[column].to_numpy() / (limit or 1)
             colours = _WEIGHT(share) if column == "attention" else _SIGNED((1 + share) / 2)
-            colours[:, 3] = 0.25 + 0.55 * np.abs(share) if slide else 1
+            colours[:, 3] = 0.2 + 0.5 * np.abs(share) if slide else 1
             squares = list(corners[:, None] + side * _SQUARE)
             axes.add_collection(PolyCollection(squares, facecolors=colours, antialiaseds=False))
         for rank, x, y in marked[["rank", "x", "y"]].to_numpy():
@@ -117,7 +117,7 @@ def _numbered_box(
     axes.add_patch(Rectangle((x1, y1), x2 - x1, y2 - y1, fc=shade, ec=colour, lw=1))
     # Beside the corner, so that the number does not hide a small tile; inside, at the top edge.
     bottom, top = axes.get_ylim()
-    at_edge = y1 - top < 0.05 * (bottom - top)
+    at_edge = y1 - top < 0.06 * max(bottom - top, np.ptp(axes.get_xlim()))
     tag = {"facecolor": colour, "linewidth": 0, "pad": 1.2}
     axes.annotate(
         str(number),
@@ -126,6 +126,7 @@ def _numbered_box(
         textcoords="offset points",
         va="top" if at_edge else "bottom",
         color="white",
+        fontsize=13,
         bbox=tag,
         annotation_clip=False,
     )

@@ -123,7 +123,7 @@ class Rival(SurvivalModule):
         return self._log_ratios(batch, self._held_out[batch.positions.cpu().numpy()])
 
     def assess(self, outputs: np.ndarray) -> dict[str, float]:
-        unseen = self._held_out.any(axis=1)
+        unseen = np.flatnonzero(self._held_out.any(axis=1))
         sample, held_out = self._training.take(unseen), self._held_out[unseen]
         time, event = self._training.time, self._training.event
         edges = grid.refine(grid.quantile_edges(time, event, _INTERVALS), time, event)
