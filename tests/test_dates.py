@@ -173,7 +173,8 @@ def scanned(cohort):
     """Scans from 10 days before to 90 after baseline, by date and by offset. Some have neither."""
     table, start = portable_table(cohort), pd.Timestamp("2020-01-01")
     table["offset"] = np.resize([-10, 0, 30, 90, np.nan], len(table))
-    return table.assign(start=start, scanned=start + pd.to_timedelta(table["offset"], "D"))
+    scanned = [None if np.isnan(days) else start + timedelta(days) for days in table["offset"]]
+    return table.assign(start=start, scanned=scanned)
 
 
 @pytest.mark.parametrize("column", ["offset", "scanned"])
@@ -199,6 +200,8 @@ def test_late_text_never_reaches_the_encoder():
     note = Text("note", survbind.encoders.TransformersText("no/such-model"))
     modalities = {"note": note, "clinical": Columns(["age"])}
     assert load(table, modalities=modalities, acquired={"note": "written"}).late == {"note": 3}
+    extracting = CohortDataModule("table.csv", modalities, acquired={"note": "written"})
+    assert extracting.tables_to_encode()["note"].raw("note").tolist() == [""] * 3
 
 
 def test_a_side_table_may_hold_its_own_dates():

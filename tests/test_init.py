@@ -88,7 +88,7 @@ def test_from_a_spreadsheet_and_folders_to_a_model_in_any_directory(cohort, monk
 
 def test_each_folder_gets_the_class_and_pattern_of_its_files(caplog):
     touch("a/P1.svs", "a/P1_2.svs", "a/P10.ndpi", "a/P1.png", "a/P99.svs", "d/x/P2.h5")
-    touch("b/sub-P1/anat/t1.nii.gz", "c/P2.txt", "e/P1/ct/1.dcm", "e/P1/ct/2.dcm")
+    touch("b/sub-P1/anat/t1.nii.gz", "c/P2.txt", "e/P1/ct/1.dcm", "e/P1/ct/2.dcm", "e/P2.nrrd")
     settings = drafted({}, {name: name for name in "abcde"})
     classes = {name: m["class_path"].split(".")[-1] for name, m in settings["modalities"].items()}
     assert classes == {"a": "Slides", "b": "Volumes", "c": "Text", "d": "Features", "e": "Volumes"}
@@ -97,7 +97,7 @@ def test_each_folder_gets_the_class_and_pattern_of_its_files(caplog):
         "b": "b/sub-{id}/**/*.nii.gz",
         "c": "c/{id}.txt",
         "d": "d/**/{id}*.h5",
-        "e": "e/{id}/*",
+        "e": ["e/{id}.nrrd", "e/{id}/*"],
     }
     assert "1 files match no id, such as a/P99.svs" in caplog.text
 

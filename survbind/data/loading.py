@@ -4,6 +4,7 @@ import copy
 import logging
 from collections.abc import Mapping
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -67,7 +68,7 @@ class Sources:
             if isinstance(modality, Features | Text) and modality.column in table:
                 files, is_text = existing_files(table, modality.column), isinstance(modality, Text)
                 if is_text:
-                    files = [[f for f in own if f.stat().st_size > SHORT_REPORT] for own in files]
+                    files = [[f for f in own if _is_long(f)] for own in files]
                 # Two patients' reports can be one form, filled in alike.
                 ids, copies = self.cohort.ids, not is_text
                 forbid_shared_files(table, modality.column, files, ids, allowed, copies)
@@ -132,6 +133,10 @@ def _table_of(
         log.warning("%s has no column '%s', so no patient has '%s'.", table.path, columns[0], name)
         return _blank(table, columns)
     return table
+
+
+def _is_long(report: Path) -> bool:
+    return report.is_file() and report.stat().st_size > SHORT_REPORT
 
 
 def _blank(table: Table, columns: list[str]) -> Table:

@@ -3,6 +3,7 @@
 import hashlib
 import logging
 from collections.abc import Callable, Hashable
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -60,7 +61,8 @@ def _alike(files: list[Path], key: Callable[[Path], Hashable]) -> list[list[Path
     groups: dict[Hashable, list[Path]] = {}
     for file in files:
         if file.suffix.lower() not in _HEADERS:
-            groups.setdefault(key(file), []).append(file)
+            with suppress(OSError):  # reading it for its contents will say what is wrong
+                groups.setdefault(key(file), []).append(file)
     return [group for value, group in groups.items() if len(group) > 1 and value]
 
 

@@ -9,27 +9,25 @@ MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 _DECIMAL = re.compile(r"[+-]?\d*[.,]\d+([eE][+-]?\d+)?")
 
 
-def has_decimal_commas(cells: np.ndarray, separator: str) -> bool:
-    """Whether some number shows it. Failing any that shows either way, semicolons do."""
+def decimal_mark(cells: np.ndarray, separator: str) -> str:
+    """The mark that some number shows. Failing any: a point, or between semicolons, nothing."""
     if separator != ";" and not any("," in cell for cell in cells.flat):
-        return False
+        return "."
     numbers = (cell for cell in cells.flat if _DECIMAL.fullmatch(cell))
-    marks = {"," in cell for cell in numbers if not MAYBE_THOUSANDS.fullmatch(cell)}
-    return True in marks or (separator == ";" and not marks)
+    commas = {"," in cell for cell in numbers if not MAYBE_THOUSANDS.fullmatch(cell)}
+    return "," if True in commas else "." if commas or separator != ";" else ""
 
 
-def parse_numbers(cells: Iterable[str], decimal_commas: bool) -> np.ndarray:
-    """NaN for a cell that is not a finite number."""
-    cells = map(_with_decimal_point, cells) if decimal_commas else cells
+def parse_numbers(cells: Iterable[str], mark: str) -> np.ndarray:
+    """NaN for a cell that is not a finite number, or whose separator could mark thousands."""
+    if mark != ".":
+        cells = ("" if _is_unclear(cell, mark) else cell.replace(",", ".") for cell in cells)
     values = np.array([_to_float(cell) for cell in cells], dtype=np.float64)
     return np.where(np.isfinite(values), values, np.nan)
 
 
-def _with_decimal_point(cell: str) -> str:
-    if "." in cell and MAYBE_THOUSANDS.fullmatch(cell):
-        # Beside decimal commas, 1.234 may be a thousand: put it in a form that is refused.
-        return cell.replace(".", ",")
-    return cell.replace(",", ".")
+def _is_unclear(cell: str, mark: str) -> bool:
+    return bool(MAYBE_THOUSANDS.fullmatch(cell)) and cell[-4] != mark
 
 
 def _to_float(cell: str) -> float:

@@ -76,7 +76,7 @@ class Endpoint:
             event, competing = self._codes(table) if self.event else (event, competing)
 
         filled = np.array([_filled(table, column) for column in self.time])
-        timed, before_last = filled.any(axis=0), filled[:-1].any(axis=0)
+        timed, before_last = filled.sum(axis=0) > 0, filled[:-1].sum(axis=0) > 0
         if not self.event:
             return Outcomes(time, before_last, competing, timed)
         coded = _filled(table, self.event)

@@ -99,16 +99,16 @@ def _draft_files(draft: Draft, table: Table, folders: Mapping[str, Path]) -> dic
 
 
 def _modalities(kinds: dict[str, str], template: dict[str, Any]) -> dict[str, Any]:
-    """Each takes the encoder that the template gives to its kind. A side's first is its hub."""
+    """Each takes the encoder that the template gives to its kind. Slides and reports are hubs."""
     modalities: dict[str, Any] = {}
     shipped, sides = template.get("modalities", {}), set()
-    for column, kind in sorted(kinds.items(), key=lambda item: item[1] != "Slides"):
-        kind = "Slides" if kind == "Pictures" else kind
+    for column in sorted(kinds, key=lambda c: kinds[c] != "Slides" and "report" not in c.lower()):
+        kind = "Slides" if kinds[column] == "Pictures" else kinds[column]
         class_path, name = f"survbind.data.{kind}", re.sub(r"\W+", "_", column).strip("_").lower()
         like = [
             m for m in [shipped.get(name), *shipped.values()] if m and m["class_path"] == class_path
         ]
-        arguments = {"column": column}
+        arguments: dict[str, Any] = {"column": column}
         if side := _SIDES.get(kind, "image" if _OF_IMAGES.search(column) else None):
             arguments |= {"side": side} | ({} if side in sides else {"hub": True})
             sides.add(side)

@@ -52,28 +52,31 @@ def survey_folder(folder: Path, ids: Collection[str], base: Path) -> tuple[str, 
         files = _files_in(folder)
     else:
         raise InputError(f"The folder {folder} does not exist. Check the path.")
-    kinds = Counter(kind for file in files if (kind := _kind_of_file(file)))
+    found_kinds = {file: kind for file in files if (kind := _kind_of_file(file))}
+    dicom = [file for file, kind in found_kinds.items() if kind == "Dicom"]
+    found_kinds |= dict.fromkeys(dicom, _dicom_kind(dicom[0])) if dicom else {}
+    kinds = Counter(found_kinds.values())
     if not kinds:
         known = ", ".join(_KIND_OF)
         raise InputError(f"{folder} holds no file of a known kind ({known}). Check the path.")
     # Thumbnails and notes often lie beside the real thing.
     kind = max(kinds, key=lambda kind: (kind not in ("Pictures", "Text"), kinds[kind]))
-    files = [file for file in files if _kind_of_file(file) == kind]
-    series = kind == "Dicom" and (kind := _dicom_kind(files[0])) != "Pictures"
     if pattern:
         return kind, [pattern]
 
+    # The DICOM files of a volume or a slide are one input, which is named by their folder.
+    files = [file for file, own in found_kinds.items() if own == kind]
+    folders = {file.parent for file in set(files) & set(dicom) if kind != "Pictures"} - {folder}
+    files = [file for file in files if file.parent not in folders]
+    names = [entry.relative_to(folder).as_posix() for entry in [*folders, *files]]
+    shapes = [
+        [f"{ID}{end}", f"{ID}*{end}", f"{ID}/**/*{end}", f"{ID}*/**/*{end}", f"**/{ID}*{end}"]
+        for end in sorted({_suffix(file) for file in files})
+    ]
+    if depths := Counter(len(own.relative_to(folder).parts) for own in folders):
+        within = "/*" * (depths.most_common(1)[0][0] - 1)
+        shapes.append([f"{ID}{within}", f"{ID}*{within}"])
     root = glob.escape(_relative(folder, base))
-    entries = {file.parent for file in files} - {folder} if series else set()
-    names = [entry.relative_to(folder).as_posix() for entry in entries or files]
-    if entries:
-        depth = Counter(name.count("/") for name in names).most_common(1)[0][0]
-        shapes = [[ID + "/*" * depth, f"{ID}*" + "/*" * depth]]
-    else:
-        shapes = [
-            [f"{ID}{end}", f"{ID}*{end}", f"{ID}/**/*{end}", f"{ID}*/**/*{end}", f"**/{ID}*{end}"]
-            for end in sorted({_suffix(file) for file in files})
-        ]
     # A leading * could give 999_1.svs to patient 1, so what precedes the id is spelled out.
     for prefix in ("", glob.escape(_usual_prefix(names, ids))):
         options = [[f"{root}/{shape.replace(ID, prefix + ID)}" for shape in own] for own in shapes]

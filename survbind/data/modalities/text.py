@@ -4,6 +4,7 @@ import logging
 import re
 from collections.abc import Sequence
 from pathlib import Path
+from unicodedata import normalize
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -118,7 +119,7 @@ def read_documents(table: Table, column: str, limit: int = MAX_CHARACTERS) -> li
                 texts.append(read_report(file))
             except (InputError, OSError) as error:
                 problems.report(f"{table.place(row, column)}: {error}")
-        documents.append([text for text in texts if text.strip()])
+        documents.append([normalize("NFC", text) for text in texts if text.strip()])
     table.forbid(
         np.array([any(len(text) > limit for text in own) for own in documents]),
         column,
