@@ -97,7 +97,7 @@ def test_each_folder_gets_the_class_and_pattern_of_its_files(caplog):
         "b": "b/sub-{id}/**/*.nii.gz",
         "c": "c/{id}.txt",
         "d": "d/**/{id}*.h5",
-        "e": ["e/{id}.nrrd", "e/{id}/*"],
+        "e": ["e/{id}.nrrd", "e/{id}/*/"],
     }
     assert "1 files match no id, such as a/P99.svs" in caplog.text
 
@@ -108,6 +108,11 @@ def test_a_pattern_never_continues_an_id_and_reports_what_is_unclear():
     assert matches.files == {"P1": ["P1-b.svs", "P1.svs"], "P10": ["P10.svs"]}
     assert matches.unmatched == ["P100.svs", "xP1.svs"]
     assert matches.ambiguous == {"P1_2.svs": ["P1", "P1_2"]}
+
+
+def test_a_pattern_that_ends_in_a_slash_takes_folders_alone():
+    touch("P1_ct/1.dcm", "P1.json")
+    assert match_files(["{id}*/"], ["P1"], Path()).files == {"P1": ["P1_ct"]}
 
 
 def test_polarity_and_unit_are_never_guessed_silently(caplog):

@@ -28,6 +28,7 @@ def match_files(patterns: Iterable[str], ids: Iterable[str], folder: Path) -> Ma
     for written in patterns:
         pattern = Path(written.replace("\\", "/")).expanduser().as_posix()
         regex, anyones = _compile(pattern), re.sub(r"\*?(\{id\}\*?)+", "*", pattern)
+        anyones += "/" * written.endswith("/")  # folders alone
         for found in glob.glob(anyones, root_dir=folder, recursive=True):  # noqa: PTH207
             name = Path(found).as_posix()
             within = known & {name[at : at + n] for at in range(len(name)) for n in lengths}

@@ -75,7 +75,7 @@ def survey_folder(folder: Path, ids: Collection[str], base: Path) -> tuple[str, 
     ]
     if depths := Counter(len(own.relative_to(folder).parts) for own in folders):
         within = "/*" * (depths.most_common(1)[0][0] - 1)
-        shapes.append([f"{ID}{within}", f"{ID}*{within}"])
+        shapes.append([f"{ID}{within}/", f"{ID}*{within}/"])
     root = glob.escape(_relative(folder, base))
     # A leading * could give 999_1.svs to patient 1, so what precedes the id is spelled out.
     for prefix in ("", glob.escape(_usual_prefix(names, ids))):
