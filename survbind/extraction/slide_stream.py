@@ -1,5 +1,6 @@
 """Reading tiles in background threads, from one slide into the next."""
 
+import os
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -9,7 +10,6 @@ from itertools import chain, pairwise
 from pathlib import Path
 
 import numpy as np
-import torch
 
 from survbind.errors import InputError
 from survbind.extraction.sweep import Sweep, Tiles
@@ -47,16 +47,13 @@ class Reading:
 
 
 def read_tiles(
-    paths: Iterable[Path], tiling: Tiling, readers: int | None = None
+    paths: Iterable[Path], tiling: Tiling
 ) -> Generator[tuple[Reading, np.ndarray | None], None, None]:
     """Each slide's uint8 tiles, some at a time and in order, and then None when it is over.
 
     `paths` is drawn from in the caller's thread, at most three slides ahead.
-
-    Args:
-        readers: The number of threads. By default, as many as torch computes with.
     """
-    readers = readers or min(torch.get_num_threads(), _MOST_READERS)
+    readers = min(os.cpu_count() or 1, _MOST_READERS)
     opened: set[Reading] = set()
     opener, pool = ThreadPoolExecutor(1), ThreadPoolExecutor(readers)
     waiting: deque[tuple[Reading, Future[Tiles] | None]] = deque()

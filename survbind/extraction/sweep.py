@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 import torch
-from PIL import Image, ImageDraw
+from PIL import Image
 
 from survbind.extraction.tiling import Grid
 from survbind.extraction.tissue import has_colour, tissue_share
@@ -13,7 +13,7 @@ from survbind.io.slide_levels import Cutter
 
 _PIXELS_A_JOB = 32 * 224**2
 _THUMBNAIL_SIDE = 1280
-_OUTLINE = (0, 150, 60)
+_OUTLINE = np.array([0, 150, 60], np.uint8)
 
 Tiles = tuple[np.ndarray, np.ndarray]
 
@@ -23,6 +23,9 @@ class Sweep:
 
     Where the pyramid has a smaller level, that is the picture, and spares reading bare glass.
     Otherwise every tile is read, and the picture is made from them.
+
+    Attributes:
+        worth_reading: For each row and column, whether the tile could be tissue.
     """
 
     def __init__(self, grid: Grid) -> None:
@@ -31,19 +34,19 @@ class Sweep:
         size = grid.columns * self._cell, grid.rows * self._cell
         overview = grid.slide.level_for(grid.side / self._cell)
         self._surveyed = overview.index > grid.level.index
-        self._worth_reading = np.ones((grid.rows, grid.columns), bool)
+        self.worth_reading = np.ones((grid.rows, grid.columns), bool)
         if self._surveyed:
             box = *grid.origin, grid.columns * grid.side, grid.rows * grid.side
             self._picture = np.asarray(grid.slide.read(box, size))
             coloured = self._by_cell(has_colour(self._picture)).mean((2, 3))
-            self._worth_reading = coloured >= grid.tiling.min_tissue / 3
+            self.worth_reading = coloured >= grid.tiling.min_tissue / 3
         else:
             self._picture = np.empty((size[1], size[0], 3), np.uint8)
 
     def jobs(self) -> Iterator[Callable[[], Tiles]]:
         """Functions that each give some cells, in reading order, and their uint8 tiles."""
         grid = self.grid
-        cells = np.argwhere(self._worth_reading)[:, ::-1]
+        cells = np.argwhere(self.worth_reading)[:, ::-1]
         cutter, count = Cutter(grid.level), max(1, _PIXELS_A_JOB // grid.level_side**2)
         for start in range(0, len(cells), count):
             some = cells[start : start + count]
@@ -51,12 +54,14 @@ class Sweep:
             yield partial(self._read, some, cutter.plan(corners, (grid.level_side,) * 2))
 
     def thumbnail(self, kept: np.ndarray) -> Image.Image:
-        """The slide with each kept cell outlined. Every job must have run."""
-        image = Image.fromarray(self._picture)
-        draw = ImageDraw.Draw(image)
-        for x, y in (kept * self._cell).tolist():
-            draw.rectangle((x, y, x + self._cell, y + self._cell), outline=_OUTLINE)
-        return image
+        """The slide with the kept cells outlined and the rest shaded, once every job has run."""
+        picture = self._picture - self._picture // 4
+        columns, rows = kept.T
+        cells = self._by_cell(self._picture)[rows, columns]
+        for edge in (cells[:, 0], cells[:, :, 0]):
+            edge[:] = edge // 2 + _OUTLINE // 2
+        self._by_cell(picture)[rows, columns] = cells
+        return Image.fromarray(picture)
 
     def _read(self, cells: np.ndarray, cut: Callable[[], np.ndarray]) -> Tiles:
         tiles, tiling = cut(), self.grid.tiling

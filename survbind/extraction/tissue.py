@@ -11,6 +11,7 @@ import numpy as np
 # A tile is sampled at 28 x 28 points, in blocks of 4 x 4.
 _BLOCKS, _POINTS = 7, 4
 _REACH_MICRONS = 3
+_STRAY = 2  # points in a block that noise or dust can explain
 _ROUGH = 6
 _FAINTEST = 5
 # A colour's kind, as the score that a point starts from: roughness adds 1, and tissue needs 2.
@@ -32,7 +33,7 @@ def tissue_share(tiles: np.ndarray, microns_per_pixel: float) -> np.ndarray:
     around = samples[:, 3:].sum(1, dtype=np.int16)
     tissue = kinds + (np.abs(4 * green - around) > 4 * _ROUGH) >= _ALWAYS
     in_block = tissue.reshape(count, _POINTS**2, -1).sum(1, dtype=np.uint8)
-    return np.minimum(in_block / (_POINTS**2 / 2), 1).mean(1)
+    return np.interp(in_block, (_STRAY, _POINTS**2 / 2), (0, 1)).mean(1)
 
 
 def has_colour(overview: np.ndarray) -> np.ndarray:
@@ -70,5 +71,5 @@ def _kinds() -> np.ndarray:
         | (between(350, 15) & (saturation > 0.6))
     )
     grey = chroma < np.where(value > 160, 12, 20)
-    stain = between(265, 345) & (chroma >= 28) & (saturation < 0.65)
+    stain = between(265, 345) & (chroma >= 28) & (saturation < 0.65) & (value > 120)
     return np.select([ink | grey, stain], [_NEVER, _ALWAYS], _IF_ROUGH).astype(np.uint8)

@@ -2,6 +2,7 @@
 
 import configparser
 import struct
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,9 @@ from survbind.errors import InputError
 from survbind.io.slide_errors import damaged, truncated
 
 _WHOLE_SLIDE = "1.2.840.10008.5.1.4.1.1.77.1.6"
-_END_OF_FRAMES = b"\xfe\xff\xdd\xe0"
+_SERIES_TAG = 0x0020000E
+_END_OF_FRAMES = b"\xfe\xff\xdd\xe0\0\0\0\0"
+_MOST_PADDING = 2**12
 _TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _TIFF_TYPE_BYTES = {3: 2, 4: 4, 5: 8, 12: 8, 13: 4, 16: 8, 18: 8}
 
@@ -73,15 +76,14 @@ def require_whole_dicom(path: Path) -> None:
 
     size = path.stat().st_size
     with path.open("rb") as stream:
-        header = pydicom.dcmread(stream, stop_before_pixels=True)
-        start, element = stream.tell(), stream.read(12)
-        if len(element) < 12:
-            raise truncated(path, size + 12)
-        if header.file_meta.TransferSyntaxUID.is_encapsulated:
-            stream.seek(max(start, size - 2**16))  # padding may follow the frames
+        if pydicom.filereader.read_file_meta_info(path).TransferSyntaxUID.is_encapsulated:
+            stream.seek(max(0, size - _MOST_PADDING))
             if _END_OF_FRAMES not in stream.read():
                 raise truncated(path, size + len(_END_OF_FRAMES))
-        elif size < (end := start + 12 + int.from_bytes(element[8:], "little")):
+            return
+        pydicom.dcmread(stream, stop_before_pixels=True)
+        start = stream.tell() + 12
+        if size < (end := start + int.from_bytes(stream.read(12)[8:], "little")):
             raise truncated(path, end)
 
 
@@ -128,12 +130,16 @@ def _dicom_series(path: Path) -> list[Path]:
 
 
 def _slide_series(file: Path) -> str | None:
-    import pydicom
+    return _read_series(file, file.stat().st_ctime_ns)
+
+
+@lru_cache(maxsize=2**16)  # each of a folder's slides asks about all its files
+def _read_series(file: Path, changed: int) -> str | None:
+    from pydicom.filereader import read_partial
 
     try:
-        header = pydicom.dcmread(
-            file, stop_before_pixels=True, specific_tags=["SOPClassUID", "SeriesInstanceUID"]
-        )
+        with file.open("rb") as stream:
+            header = read_partial(stream, stop_when=lambda tag, *_: tag > _SERIES_TAG)
         return str(header.SeriesInstanceUID) if header.SOPClassUID == _WHOLE_SLIDE else None
     except Exception:  # a folder may hold any other file, and pydicom has no one error for those
         return None

@@ -11,7 +11,7 @@ import openslide
 from PIL import Image, JpegImagePlugin, PngImagePlugin
 
 from survbind.errors import InputError
-from survbind.io.slide_errors import CONVERT, damaged, not_colour, require_decodable, truncated
+from survbind.io.slide_errors import damaged, not_colour, require_decodable, truncated
 from survbind.io.slide_files import (
     is_dicom,
     is_tiff,
@@ -74,7 +74,7 @@ def _tiff(path: Path, vendor: str | None, handles: ExitStack) -> Source:
         return Source(tiff.levels([]), tiff.microns_per_pixel())
     levels = [tiff.direct(level) for level in reference.levels]
     if vendor == "aperio":
-        return Source(levels, reference.stated)
+        return Source(levels, reference.stated or tiff.microns_per_pixel())
     return Source(tiff.levels(levels), tiff.microns_per_pixel())
 
 
@@ -92,6 +92,7 @@ def _through_openslide(path: Path, handles: ExitStack, chunk: int | None) -> Sou
 
     def level(index: int) -> Level:
         size = side(index, "width"), side(index, "height")
+        require_decodable(path, *size)
         downsample = slide.level_downsamples[index]
 
         def decode(column: int, row: int, shrink: int) -> np.ndarray:
@@ -122,7 +123,7 @@ def _picture(path: Path, handles: ExitStack) -> Source:
             raise truncated(path, 1)
         raise InputError(
             f"{path} is not a slide: OpenSlide does not know its format, and it is no TIFF, PNG "
-            f"or JPEG. Check that this is the right file. If it is: {CONVERT}"
+            f"or JPEG. Check that this is the right file. Export any other format as SVS or TIFF."
         )
     stream.seek(0)
     try:

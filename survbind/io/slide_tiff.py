@@ -8,22 +8,19 @@ from typing import Any, BinaryIO
 from xml.etree import ElementTree
 
 import numpy as np
-import simplejpeg
 import tifffile
 from PIL import Image
 from tifffile import COMPRESSION, PHOTOMETRIC, TIFF
 
 from survbind.errors import InputError
 from survbind.io.slide_errors import CONVERT, damaged, not_colour, require_decodable, truncated
+from survbind.io.slide_jpeg import JpegTiles
 from survbind.io.slide_levels import Decoder, Level, flattened
 
 # By TIFF's code for a unit, or by OME's and ImageJ's name.
 _MICRONS = {2: 25_400, 3: 10_000, "mm": 1e3, "nm": 1e-3}
 _MICRONS |= dict.fromkeys(["µm", "um", "micron", "\\u00B5m"], 1)
-_MOST_JPEG_SHRINK = 8
 _STRIP_SHRINK = 16
-# Adobe's marker. One more byte tells libjpeg whether the samples are RGB (0) or YCbCr (1).
-_JPEG_START = b"\xff\xd8\xff\xee\x00\x0eAdobe\x00\x64\x00\x00\x00\x00"
 
 
 class Tiff:
@@ -36,6 +33,8 @@ class Tiff:
         # OME-TIFF keeps its pyramid below the first page, where OpenSlide does not look.
         self._pages: list[Any] = [*self._file.pages, *(self._first.pages or [])]
         for page in self._pages:
+            if not len(page.dataoffsets) == len(page.databytecounts) >= math.prod(page.chunked):
+                raise damaged(path, "it lists too few tiles for its size")
             end = int(np.add(page.dataoffsets, page.databytecounts).max(initial=0))
             if end > self._file.filehandle.size:
                 raise truncated(path, end)
@@ -59,10 +58,11 @@ class Tiff:
         for page in self._pages:
             size, chunk = (page.imagewidth, page.imagelength), (page.tilewidth, page.tilelength)
             if (size, chunk) == (reference.size, reference.chunk):
+                level = replace(reference, downsample=self._downsample(page))
                 if _is_jpeg(page):
-                    return replace(reference, decode=self._jpeg(page, reference))
+                    return replace(level, decode=self._jpeg(page, reference))
                 if _is_rgb(page) and page.compression != COMPRESSION.APERIO_JP2000_YCBC:
-                    return replace(reference, decode=self._tiles(page))
+                    return replace(level, decode=self._tiles(page))
         return reference
 
     def levels(self, known: list[Level]) -> list[Level]:
@@ -81,7 +81,6 @@ class Tiff:
         if page.dtype not in (np.uint8, np.uint16) or page.compression not in TIFF.DECOMPRESSORS:
             raise InputError(f"{self.path} has an unusual sample type or compression. {CONVERT}")
         size = (page.imagewidth, page.imagelength)
-        downsample = (self._first.imagewidth / size[0] + self._first.imagelength / size[1]) / 2
         if page.is_tiled:
             chunk = (page.tilewidth, page.tilelength)
             decode = self._jpeg(page) if _is_jpeg(page) else self._tiles(page)
@@ -90,12 +89,18 @@ class Tiff:
             rows = min(rows, _rounded_up(size[1]))
             chunk, decode = (_rounded_up(size[0]), rows), self._strips(page, rows)
         require_decodable(self.path, *chunk)
-        return Level(size, downsample, chunk, decode, index)
+        return Level(size, self._downsample(page), chunk, decode, index)
+
+    def _downsample(self, page: Any) -> float:
+        """The whole factor that a level was made by, which the rounding of its size hides."""
+        full = np.array([self._first.imagewidth, self._first.imagelength])
+        size = page.imagewidth, page.imagelength
+        whole = round(ratio := float(np.mean(full / size)))
+        return float(whole) if (abs(full / whole - size) < 1).all() else ratio
 
     def _jpeg(self, page: Any, reference: Level | None = None) -> Decoder:
         """Decodes at the size needed. OpenSlide has the last word on any tile that is unusual."""
-        start = _JPEG_START + bytes([page.photometric == PHOTOMETRIC.YCBCR])
-        start += _without_markers(page.jpegtables or b"")[:-2]
+        tiles = JpegTiles(page)
         columns = -(-page.imagewidth // page.tilewidth)
 
         def decode(column: int, row: int, shrink: int) -> np.ndarray | None:
@@ -104,19 +109,12 @@ class Tiff:
                 if reference is None or reference.index == 0:
                     return None
                 return reference.decode(column, row, shrink)
-            scale = min(shrink, _MOST_JPEG_SHRINK)
-            height, width = page.tilelength // scale, page.tilewidth // scale
             try:
-                pixels = simplejpeg.decode_jpeg(
-                    start + _without_markers(data), min_height=height, min_width=width
-                )
-                if pixels.shape[:2] != (height, width):
-                    raise ValueError("a tile has the wrong size")
+                return tiles.decode(data, shrink)
             except ValueError as error:
                 if reference is None:
                     raise damaged(self.path, error) from error
                 return reference.decode(column, row, shrink)
-            return _rgb(pixels, shrink // scale)
 
         return decode
 
@@ -185,14 +183,6 @@ def _is_rgb(page: Any) -> bool:
 
 def _is_jpeg(page: Any) -> bool:
     return _has_three_bytes(page) and page.compression == COMPRESSION.JPEG
-
-
-def _without_markers(jpeg: bytes) -> bytes:
-    """A JPEG stream less its opening markers, whose word on colour the TIFF's tag overrules."""
-    at = 2
-    while b"\xff\xe0" <= jpeg[at : at + 2] <= b"\xff\xef":
-        at += 2 + int.from_bytes(jpeg[at + 2 : at + 4])
-    return jpeg[at:]
 
 
 def _rgb(pixels: np.ndarray, shrink: int) -> np.ndarray:

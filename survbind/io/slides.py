@@ -1,7 +1,6 @@
 """Whole-slide images: their size, their resolution and their pixels."""
 
 import math
-import struct
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -119,11 +118,13 @@ def open_slide(path: Path | str, resolution: float | None = None) -> Slide:
     with ExitStack() as handles:
         try:
             source = open_source(path, handles)
-        except (OSError, ValueError, SyntaxError, IndexError, struct.error) as error:
+        except InputError:
+            raise
+        except Exception as error:  # a garbled header can make a parser raise anything
             raise damaged(path, error) from error
-        if max(width_and_height := source.levels[0].size) > LONGEST_SIDE:
+        if (longest := max(source.levels[0].size)) > LONGEST_SIDE:
             raise InputError(
-                f"{path} is {max(width_and_height):,} pixels long, and the limit is "
+                f"{path} is {longest:,} pixels long, and the limit is "
                 f"{LONGEST_SIDE:,}. Export the tissue alone."
             )
         return Slide(path, source, resolution, handles.pop_all())

@@ -3,9 +3,10 @@
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from pathlib import Path
+from typing import Any
 
+import imagecodecs
 import numpy as np
-import simplejpeg
 import tifffile
 from PIL import Image, ImageDraw
 
@@ -59,7 +60,7 @@ def write_slide(
         )
         for y in range(0, level.shape[0], TILE):
             for x in range(0, level.shape[1], TILE):
-                yield _encoded(level[y : y + TILE, x : x + TILE])
+                yield _encoded(level[y : y + TILE, x : x + TILE], path)
 
     return _write(path, (width, height), microns_per_pixel, pyramid, tiles)
 
@@ -95,7 +96,7 @@ def write_large_slide(
             mask = np.frombuffer(cover, bool).reshape(step, step, 1)
             mask = mask.repeat(TILE // step, 0).repeat(TILE // step, 1)
             return _encoded(
-                np.where(mask, pattern[row * TILE :, column * TILE :][:TILE, :TILE], glass)
+                np.where(mask, pattern[row * TILE :, column * TILE :][:TILE, :TILE], glass), path
             )
 
         for row, column in np.ndindex((-(-(side // step) // TILE),) * 2):
@@ -110,8 +111,19 @@ def _smooth(random: np.random.Generator, side: int, grain: int) -> Image.Image:
     return Image.fromarray(coarse).resize((side, side), Image.Resampling.BILINEAR)
 
 
-def _encoded(tile: np.ndarray) -> bytes:
-    return simplejpeg.encode_jpeg(np.ascontiguousarray(tile), 85, colorsubsampling="420")
+def _is_aperio(path: Path) -> bool:
+    return Path(path).suffix == ".svs"
+
+
+def _jpeg_settings(path: Path) -> dict[str, Any]:
+    """Aperio's scanners store RGB, and most others YCbCr with subsampled colour."""
+    if _is_aperio(path):
+        return {"level": 70, "outcolorspace": "rgb"}
+    return {"level": 85, "outcolorspace": "ycbcr"}
+
+
+def _encoded(tile: np.ndarray, path: Path) -> bytes:
+    return bytes(imagecodecs.jpeg8_encode(np.ascontiguousarray(tile), **_jpeg_settings(path)))
 
 
 def _write(
@@ -124,7 +136,7 @@ def _write(
     width, height = size
     steps = [step for step in _STEPS[1:] if pyramid and min(size) // step >= TILE // 4]
     description = None
-    if Path(path).suffix == ".svs":
+    if _is_aperio(path):
         description = f"Aperio Image Library (simulated)\n{width}x{height} ({TILE}x{TILE}) JPEG"
         description += f"|MPP = {microns_per_pixel}" if microns_per_pixel else ""
     with tifffile.TiffWriter(path, bigtiff=width * height > 2**31) as file:
@@ -135,8 +147,8 @@ def _write(
                 dtype=np.uint8,
                 tile=(TILE, TILE),
                 compression="jpeg",
-                photometric="ycbcr",
-                subsampling=(2, 2),
+                compressionargs=_jpeg_settings(path),
+                photometric="rgb",
                 subfiletype=int(step > 1),
                 description=description,
                 metadata=None,
