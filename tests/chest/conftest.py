@@ -5,9 +5,12 @@ import timm
 import tokenizers
 import torch
 import transformers
-from helpers import of_class
+from helpers import of_class, portable_studies
+from PIL import Image
 from safetensors.torch import save_file
 
+from survbind.data.chest.studies import read_images
+from survbind.encoders import ResNet
 from survbind.synthetic import generate_chest_cohort
 
 
@@ -17,11 +20,14 @@ def chests(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def small_resnet(tmp_path_factory):
-    """A ResNet with random weights, saved as timm saves a real one."""
+def small_resnet(tmp_path_factory, chests):
+    """A random ResNet, saved as timm saves a real one. Its batch norms have seen some chests."""
     folder = tmp_path_factory.mktemp("resnet")
     torch.manual_seed(0)
-    save_file(timm.create_model("resnet18").state_dict(), folder / "model.safetensors")
+    network, images = timm.create_model("resnet18"), sorted(chests.table.parent.glob("images/*"))
+    pixels = ResNet().pixels(read_images(images[:8], 224), network)
+    torch.optim.swa_utils.update_bn([pixels], network)
+    save_file(network.state_dict(), folder / "model.safetensors")
     (folder / "config.json").write_text(json.dumps({"architecture": "resnet18"}))
     return folder
 
@@ -69,3 +75,27 @@ def chest_config(tmp_path_factory, chests, small_resnet, gpt2, bert):
     )
     trainer = {"max_epochs": 1, "limit_train_batches": 4, "accelerator": "cpu"}
     return {"data": data, "model": model, "trainer": trainer}
+
+
+@pytest.fixture(scope="session")
+def gappy(tmp_path_factory):
+    """A table in which each modality is missing for a seventh of patients, and the truth."""
+    folder = tmp_path_factory.mktemp("gappy")
+    truth = generate_chest_cohort(folder, patients=220, size=64, seed=3)
+    table = portable_studies(truth).assign(split=["train"] * 145 + ["val"] * 15 + ["test"] * 60)
+    # A ResNet with random weights sees little of a lesion, so one also brightens the whole image.
+    for image in table.image[truth.lesion_side != ""]:
+        with Image.open(image) as picture:
+            picture.point(lambda grey: 255 * (grey / 255) ** 0.4).save(image)
+    for gap, columns in enumerate([["image"], ["findings", "impression"], ["age", "crp", "sex"]]):
+        table.loc[gap::7, columns] = ""
+    table.to_csv(truth.table, index=False)
+    return truth, table.assign(truth=truth.log_hazard_ratio, lesion=truth.lesion_side != "")
+
+
+@pytest.fixture(scope="module")
+def without_java():
+    """METEOR has its own test, and would add many seconds to each of these."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PATH", "")
+        yield

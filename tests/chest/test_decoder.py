@@ -91,12 +91,15 @@ def test_loops_can_be_ruled_out(gpt2):
     assert not any(map(loops, generate(decoder, features, 2, 20, loops=False)))
 
 
+@pytest.mark.parametrize("plain_cpu", [False, True])
 @torch.no_grad()
-def test_the_head_is_the_language_models_own(gpt2):
+def test_the_head_is_the_language_models_own(gpt2, monkeypatch, plain_cpu):
+    if plain_cpu:
+        monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)
     decoder = decoder_of(gpt2)
     head = transformers.GPT2LMHeadModel.from_pretrained(gpt2).lm_head
     states = torch.randn(2, 32)
-    ours = decoder.log_chances(states, decoder.writable()[1])
+    ours = decoder.log_chances(states)
     torch.testing.assert_close(ours, head(states).log_softmax(-1))
 
 

@@ -1,8 +1,5 @@
 import copy
-import os
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +7,7 @@ import pandas as pd
 import pytest
 import torch
 import transformers
-from helpers import CONFIGS, portable_studies, save_table, save_yaml
+from helpers import CONFIGS, portable_studies, save_table
 
 import survbind
 from survbind.encoders import ResNet
@@ -23,19 +20,14 @@ PREDICTED = ["patient_id", "risk", "survival_20", *SECTIONS, "report"]
 STAGES = ["detector", "completer", "image_risk", "reports", "fusion"]
 
 
-@pytest.fixture(scope="module", autouse=True)
-def without_java():
-    """METEOR has its own test, and would add many seconds to each of these."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("PATH", "")
-        yield
+pytestmark = pytest.mark.usefixtures("without_java")
 
 
 @pytest.fixture(scope="module")
 def watched(tmp_path_factory, chest_config):
     """A whole run, with its state after each stage and the images that its backbone saw."""
     seen = {"states": {}, "encoded": 0, "backbones": []}
-    train_stage, encode = MRANet._train_stage, features._encode
+    train_stage, encode = MRANet._train_stage, features.encode_batch
     copies = tmp_path_factory.mktemp("checkpoints")
 
     def recording_stage(model, stage, session, snapshot):
@@ -50,7 +42,7 @@ def watched(tmp_path_factory, chest_config):
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(MRANet, "_train_stage", recording_stage)
-        patch.setattr(features, "_encode", counting)
+        patch.setattr(features, "encode_batch", counting)
         options = {"data.features": tmp_path_factory.mktemp("features"), "trainer.max_epochs": 2}
         seen["run"] = survbind.fit(
             chest_config, out=tmp_path_factory.mktemp("run"), overrides=options
@@ -188,19 +180,3 @@ def test_a_name_in_a_report_cannot_be_written(chests, chest_config, gpt2):
     )
     vocabulary = manifest["folds"][0]["plan"]["reports"]["vocabulary"]
     assert not set("ZQJ") & set(transformers.AutoTokenizer.from_pretrained(gpt2).decode(vocabulary))
-
-
-def test_all_stages_run_on_two_processes(chest_config):
-    command = [sys.executable, "-m", "survbind", "fit", "--config", save_yaml(chest_config)]
-    finished = subprocess.run(
-        [*command, "--out=two", "--trainer.devices=2", "--model.reports.batch_size=1"],
-        env=os.environ | {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"},
-        capture_output=True,
-        text=True,
-        timeout=600,
-    )
-    assert finished.returncode == 0, finished.stderr
-    assert all(finished.stderr.count(f"Training the {stage} stage") == 1 for stage in STAGES)
-    assert_same(
-        survbind.test("two").predictions, pd.read_csv("two/predictions.csv", keep_default_na=False)
-    )

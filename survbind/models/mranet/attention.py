@@ -40,10 +40,11 @@ class PackedAttention:
 
     def __call__(self, layer: int, projected: Tensor) -> Tensor:
         queries, pairs = projected.split([1, 2], dim=1)
-        pairs = torch.cat([self.prefixes[layer], pairs])
+        keys, values = _gather(torch.cat([self.prefixes[layer], pairs]), self.keys)
         attended = scaled_dot_product_attention(
-            *_gather(queries, self.queries),
-            *_gather(pairs, self.keys),
+            _gather(queries, self.queries)[0],
+            keys,
+            values,
             attn_mask=self.visible,
             scale=self.language.attention_scale(layer),
         )
@@ -88,7 +89,8 @@ class BeamCache:
         pairs[..., -beams:, :] = own[1:]
         attended = scaled_dot_product_attention(
             own[0].to(pairs.dtype),
-            *pairs,
+            pairs[0],
+            pairs[1],
             attn_mask=self.visible[:, None],
             scale=self.language.attention_scale(layer),
         )

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from survbind.models.fitted import module_list
 from survbind.models.mranet.attention import PackedAttention
+from survbind.models.mranet.head import Head
 from survbind.models.mranet.language import LanguageModel
 
 
@@ -35,6 +36,7 @@ class Decoder(nn.Module):
             nn.Linear(inputs, math.prod(self.prefix_shape)) for _ in range(shape["layers"])
         )
         self.vocabulary = vocabulary
+        self._heads: dict[tuple[torch.device, torch.dtype], Head] = {}
         self.correction = None
         if vocabulary is not None:
             self.correction = nn.Linear(shape["width"], len(vocabulary))
@@ -47,22 +49,19 @@ class Decoder(nn.Module):
         layers = [self._linear(layer, features) for layer in self.prefix]
         return torch.stack(layers).unflatten(2, self.prefix_shape)
 
-    def writable(self) -> tuple[Tensor, Tensor]:
-        """The token of each logit, and its embedding."""
-        embeddings = self.language.network.wte.weight
-        if self.vocabulary is None:
-            return torch.arange(len(embeddings), device=embeddings.device), embeddings
-        tokens = torch.tensor(self.vocabulary).to(embeddings.device, non_blocking=True)
-        return tokens, embeddings[tokens]
+    def writable(self) -> Head:
+        """Made once for a device and precision, as a whole vocabulary's is large."""
+        embeddings, dtype = self.language.network.wte.weight, self.language.dtype
+        if (key := (embeddings.device, dtype)) not in self._heads:
+            self._heads = {key: Head(embeddings, self.vocabulary, dtype)}
+        return self._heads[key]
 
-    def log_chances(self, states: Tensor, embeddings: Tensor) -> Tensor:
-        # GPT-2's logits are all near -100, which half precision cannot tell apart.
-        with torch.autocast(states.device.type, enabled=False):
-            logits = states @ embeddings.T
+    def log_chances(self, states: Tensor) -> Tensor:
+        logits = self.writable()(states)
         if self.correction is not None:
             # A few of its features are huge, and would drown out the rest.
             logits = logits + self._linear(self.correction, states.tanh())
-        return logits.log_softmax(-1)
+        return torch.log_softmax(logits, -1, out=None if logits.requires_grad else logits)
 
     def forward(self, features: Tensor, sentences: list[list[int]]) -> Tensor:
         """Each sentence's summed cross-entropy. A token that cannot be written is no target."""
@@ -75,12 +74,12 @@ class Decoder(nn.Module):
         ]
         owners, given, targets = torch.tensor(steps).T.contiguous().to(features.device)
 
-        tokens, embeddings = self.writable()
+        tokens = self.writable().tokens
         states = self.language.states(given, attention.positions, attention)
         logits = torch.searchsorted(tokens, targets).clamp(max=len(tokens) - 1)
-        each = nn.functional.nll_loss(
-            self.log_chances(states, embeddings), logits, reduction="none"
-        ).where(tokens[logits] == targets, 0)
+        each = nn.functional.nll_loss(self.log_chances(states), logits, reduction="none").where(
+            tokens[logits] == targets, 0
+        )
         return each.new_zeros(len(sentences)).index_add(0, owners, each)
 
     def _linear(self, layer: nn.Linear, values: Tensor) -> Tensor:

@@ -24,6 +24,10 @@ class Description:
     regional_risk: np.ndarray | None
 
 
+def studies_at_once(device: torch.device) -> int:
+    return 16 if device.type == "cpu" else 64
+
+
 @torch.no_grad()
 def write_reports(network: MRANetwork, sight: Sight) -> np.ndarray:
     """`[image, section]`, with all sections of many studies generated in one batch."""
@@ -34,7 +38,7 @@ def write_reports(network: MRANetwork, sight: Sight) -> np.ndarray:
             "Use the same decoder, or train again."
         )
     texts = []
-    for images in sight.features.chunks(size=16 if network.device.type == "cpu" else 64):
+    for images in sight.features.chunks(size=studies_at_once(network.device)):
         sentences = network.read(sight, images).sentences
         assert sentences is not None
         written = generate(

@@ -36,7 +36,7 @@ class ImageFeatures:
     def __init__(self, store: FeatureStore, entries: list[Path]) -> None:
         self.store = store
         self.entries = entries
-        self._cache: dict[int, Tensor] = {}
+        self._cache: dict[int, np.ndarray] = {}
         stem = len(REGIONS) * scale_widths(0)[0]
         per_8_channels = len(REGIONS) * sum(scale_widths(8)) - stem + 8 * GRID**2
         self.channels = 8 * (len(self._read(0)) - stem) // per_8_channels if entries else 0
@@ -51,21 +51,21 @@ class ImageFeatures:
         return self._stack(positions, slice(GRID**2 * self.channels, None), len(REGIONS), device)
 
     def _stack(self, positions: np.ndarray, part: slice, rows: int, device: torch.device) -> Tensor:
-        flat = torch.stack([self._read(position)[part] for position in positions.tolist()])
-        return flat.to(device).unflatten(1, (rows, -1)).float()
+        flat = np.stack([self._read(position)[part] for position in positions.tolist()])
+        return torch.from_numpy(flat).to(device).unflatten(1, (rows, -1)).float()
 
     def chunks(self, positions: np.ndarray | None = None, size: int = 64) -> list[np.ndarray]:
         positions = np.arange(len(self)) if positions is None else positions
         return [positions[start : start + size] for start in range(0, len(positions), size)]
 
-    def _read(self, position: int) -> Tensor:
+    def _read(self, position: int) -> np.ndarray:
         if position in self._cache:
             return self._cache[position]
         stored = self.store.read(self.entries[position])
         if stored is None:
             self.entries[position].unlink(missing_ok=True)
             raise InputError(f"{self.entries[position]} was damaged, and is removed. Run again.")
-        flat = torch.from_numpy(stored[0]).half()
+        flat = torch.from_numpy(stored[0]).half().numpy()
         if len(self._cache) * flat.nbytes < _CACHE_BYTES:
             self._cache[position] = flat
         return flat
@@ -90,14 +90,14 @@ def encode_images(
         for start in tqdm(range(0, len(new), _IMAGES_AT_ONCE), "image", unit="batch", disable=None):
             rows = new[start : start + _IMAGES_AT_ONCE]
             pixels = backbone.pixels(read_images(images[rows], IMAGE_SIZE).to(device), network)
-            encoded = _encode(network, pixels, torch.from_numpy(boxes[rows]).to(device))
+            encoded = encode_batch(network, pixels, torch.from_numpy(boxes[rows]).to(device))
             for row, flat in zip(rows, encoded, strict=True):
                 store.write(entries[row], flat[None].half().cpu().numpy())
     return ImageFeatures(store, entries)
 
 
 @torch.inference_mode()
-def _encode(network: Any, pixels: Tensor, boxes: Tensor) -> Tensor:
+def encode_batch(network: Any, pixels: Tensor, boxes: Tensor) -> Tensor:
     maps = [network.act1(network.bn1(network.conv1(pixels)))]
     maps.append(network.layer1(network.maxpool(maps[0])))
     for layer in (network.layer2, network.layer3, network.layer4):

@@ -78,8 +78,15 @@ class LanguageModel:
             del self.network  # read again, as rounding cannot be undone
         with torch.inference_mode(False):
             for block in self.network.to(device).h:
-                for part in (block.attn, block.mlp):
-                    part.to(dtype)
+                for layer in (
+                    block.attn.c_attn,
+                    block.attn.c_proj,
+                    block.mlp.c_fc,
+                    block.mlp.c_proj,
+                ):
+                    # Column by column, a few rows are multiplied faster.
+                    weight = layer.to(dtype).weight
+                    weight.data = weight.T.contiguous().T
 
     def states(self, tokens: Tensor, positions: Tensor, attend: Attention) -> Tensor:
         network, dtype, config = self.network, self.dtype, self.network.config

@@ -12,7 +12,7 @@ from survbind.models.mranet.findings import tags_of
 from survbind.models.mranet.settings import Schedule
 from survbind.models.mranet.stage import MeanLossStage
 
-_TYPICAL_TOKENS = 50  # in a report; only sets the scale of the loss
+TYPICAL_TOKENS = 50  # in a report; only sets the scale of the loss
 
 
 class ReportStage(MeanLossStage):
@@ -35,15 +35,15 @@ class ReportStage(MeanLossStage):
         self._sections = self.studies.sections[sight.imaged]
         self._tags = tags_of(self._sections)
         texts = sorted(set(self._sections.ravel()) - {""})
-        self._tokens = dict(
+        self.tokens = dict(
             zip(texts, network.language.encode(texts, settings.max_tokens), strict=True)
         )
-        self._embeddings = self._embed(texts)
+        self.embeddings = self._embed(texts)
         self.add_parts(
             channels=sight.features.channels,
             shape=network.language.shape(),
             vocabulary=self._vocabulary() if settings.adapt_head else None,
-            text=len(next(iter(self._embeddings.values()), ())),
+            text=len(next(iter(self.embeddings.values()), ())),
             key=network.language.key(),
         )
         if network.probe is not None:
@@ -55,17 +55,17 @@ class ReportStage(MeanLossStage):
         sentences = network.read(self.workshop.sight, examples, tags).sentences
         assert sentences is not None
         features = {"from_image": sentences[torch.from_numpy(written)]}
-        if self._embeddings:
-            embedded = torch.stack([self._embeddings[text] for text in texts[written]])
+        if self.embeddings:
+            embedded = torch.stack([self.embeddings[text] for text in texts[written]])
             features["from_text"] = network.text_to_text(embedded.to(network.device))
 
-        targets = [self._tokens[text] for text in texts[written]] * len(features)
+        targets = [self.tokens[text] for text in texts[written]] * len(features)
         losses = network.decoder(torch.cat(list(features.values())), targets).view(
             len(features), -1
         )
         weights = np.where(tags[written].any(axis=1), network.settings.reports.abnormal_weight, 1)
         totals = (losses * torch.from_numpy(weights).to(losses)).sum(dim=1)
-        return dict(zip(features, totals / (len(examples) * _TYPICAL_TOKENS), strict=True))
+        return dict(zip(features, totals / (len(examples) * TYPICAL_TOKENS), strict=True))
 
     def _embed(self, texts: list[str]) -> dict[str, Tensor]:
         """The frozen text encoder's vector for each section, for LLM alignment."""
@@ -79,7 +79,7 @@ class ReportStage(MeanLossStage):
         patients = self.studies.patient[self.workshop.sight.imaged]
         for image in self.training:
             for text in filter(None, self._sections[image]):
-                of_patient[patients[image]].update(self._tokens[text])
+                of_patient[patients[image]].update(self.tokens[text])
         counts = Counter(token for tokens in of_patient.values() for token in tokens)
         common = {token for token, count in counts.items() if count >= FEWEST_PATIENTS}
         return sorted(common | {self.network.language.end})

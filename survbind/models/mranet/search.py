@@ -18,7 +18,7 @@ def generate(
     """
     device, end, count = features.device, decoder.language.end, len(features)
     cache = BeamCache(decoder.language, decoder.start(features), beams)
-    tokens, embeddings = decoder.writable()
+    tokens = decoder.writable().tokens
     sentence = torch.arange(count, device=device)  # which sentence each group of rows is writing
     written = torch.full((count, 1, 1), end, device=device)  # [group, beam, step]
     scores = torch.zeros(count, 1, device=device)
@@ -31,7 +31,7 @@ def generate(
         cache.advance(parents)
         last = written[..., -1].flatten()
         states = decoder.language.states(last, torch.full_like(last, step - 1), cache)
-        chances = decoder.log_chances(states, embeddings).unflatten(0, scores.shape)
+        chances = decoder.log_chances(states).unflatten(0, scores.shape)
         if step == 1 or not loops:  # at first, this rules out only an empty sentence
             chances.scatter_(2, torch.searchsorted(tokens, _looping(written)), -torch.inf)
         # Each beam has one way to end, so twice as many candidates hold enough that go on.
