@@ -14,6 +14,7 @@ from survbind.api import (
     validate,
 )
 from survbind.errors import InputError
+from survbind.study.starting import init
 
 __all__ = [
     "InputError",
@@ -25,6 +26,7 @@ __all__ = [
     "explain",
     "extract",
     "fit",
+    "init",
     "predict",
     "test",
     "validate",

@@ -139,7 +139,7 @@ def demo(
 
     cohort = Path(out) / f"{model}-cohort"
     if model == "survbind":
-        command, table = "crossval", generate_cohort(cohort, patients).table
+        command, table = "crossval", generate_cohort(cohort, patients, raw=True).table
     else:
         command, table = "fit", generate_chest_cohort(cohort, patients).table
     options = {

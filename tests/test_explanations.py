@@ -106,7 +106,7 @@ def test_contributions_sum_to_the_log_hazard_and_give_the_shares(known):
 def test_explanations_point_at_the_modality_and_tiles_that_hold_the_signal(known):
     run, _, _, parts, level, marked = known
     shares = run.predictions.filter(like="attention_").mean()
-    assert shares.attention_slide > 0.5
+    assert shares.attention_slide > 0.7
     spread = pd.DataFrame([{name: own.total for name, own in each.items()} for each in parts]).std()
     assert spread.slide > 5 * max(spread.scan, spread.clinical)
     assert np.corrcoef([own["slide"].total for own in parts], level)[0, 1] > 0.8

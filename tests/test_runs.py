@@ -117,6 +117,7 @@ def test_testing_on_training_patients_warns(fit_run, cohort, caplog):
     assert (
         f"{len(table) - len(fit_run.predictions)} of these 151 ids were in training" in caplog.text
     )
+    assert "were in training" in Path("out/report.html").read_text()
 
 
 def test_validate_scores_the_inner_split_or_the_users_own(fit_run, cohort, config):

@@ -20,7 +20,7 @@ class Traced:
     """One patient's one modality, before the network's weight in the blend is applied.
 
     Args:
-        effect: The modality's Shapley value.
+        effect: The modality's Shapley value, centred on the training patients.
         gradients: The integrated gradients of that value, for each vector or encoded column.
     """
 
@@ -36,7 +36,10 @@ class Tracer:
     @torch.no_grad()
     def __init__(self, model: SurvBind, batch: Batch) -> None:
         self.model, self.batch, self.output = model.eval(), batch, model(batch)
-        self.effects = self._coalitions(self.output.embeddings).effects().mean(dim=1).cpu()
+        effects = self._coalitions(self.output.embeddings).effects().cpu()
+        self.effects = effects.mean(dim=1)
+        present = self.output.present.cpu().numpy()
+        self.centred = model.readout.centred(effects.numpy(), present).mean(axis=1)
 
     def trace(self, name: str, integrate: bool = True) -> Iterator[tuple[int, Traced]]:
         """Each patient who has the modality, by their position among all patients."""
@@ -49,7 +52,7 @@ class Tracer:
         for patient in np.unique(owner).tolist():
             rows = owner == patient
             traced = Traced(
-                self.effects[patient, modality].item(),
+                self.centred[patient, modality].item(),
                 gradients[rows].ravel(),
                 attention[rows],
                 self.output.attention[patient, modality].mean().item(),

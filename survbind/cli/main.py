@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import logging
+import shlex
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,6 +12,7 @@ from pathlib import Path
 from survbind import api
 from survbind.cli.show import show
 from survbind.errors import InputError
+from survbind.study.starting import init
 
 _MODELS = ("survbind", "mranet")
 _CONFIGURED = {
@@ -29,16 +31,13 @@ _CONFIGURED = {
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = _parser()
     options, rest = parser.parse_known_args(arguments)
-    if rest and options.command in ("evaluate", "simulate"):
+    if rest and options.command in _PLAIN:
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
     _log_to_console()
     try:
-        if options.command == "evaluate":
-            _evaluate(options)
-        elif options.command == "simulate":
-            _simulate(options)
-        else:
+        if options.command not in _PLAIN:
             return _run_configured(options, rest)
+        _PLAIN[options.command](options)
     except (InputError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 2
@@ -56,6 +55,7 @@ def _parser() -> argparse.ArgumentParser:
     for name, purpose in _CONFIGURED.items():
         commands.add_parser(name, help=purpose, add_help=False)
 
+    _add_init(commands.add_parser("init", help="write a starter config for your table and folders"))
     evaluate = commands.add_parser("evaluate", help="score a predictions table from any tool")
     evaluate.add_argument(
         "file", help="has time, event and risk; or report and reference; or boxes"
@@ -73,6 +73,7 @@ def _parser() -> argparse.ArgumentParser:
     simulate = commands.add_parser("simulate", help="write a simulated cohort with a known hazard")
     simulate.add_argument("directory", type=Path)
     simulate.add_argument("--chest", action="store_true", help="chest X-rays, for MRANet")
+    simulate.add_argument("--raw", action="store_true", help="slides and scans, not their features")
     simulate.add_argument("--seed", type=_count, default=0)
     simulate.add_argument("--signal", choices=["linear", "focal"], default="linear")
     for command in (demo, simulate):
@@ -80,10 +81,42 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _add_init(init: argparse.ArgumentParser) -> None:
+    init.add_argument("template", help="survbind, mranet, or a shipped config's name")
+    init.add_argument("directory", type=Path, help="where to write config.yaml")
+    init.add_argument("--table", type=Path, help="your table of patients")
+    init.add_argument(
+        "--folder",
+        action="append",
+        default=[],
+        metavar="NAME=DIR",
+        help="a modality's folder, or a pattern such as 'slide=slides/{id}*.svs'",
+    )
+    doubts = init.add_argument_group("where the table leaves a doubt")
+    for name in ("id", "event", "baseline"):
+        doubts.add_argument(f"--{name}", metavar="COLUMN")
+    doubts.add_argument("--time", nargs="+", metavar="COLUMN")
+    doubts.add_argument("--time_unit", choices=["hours", "days", "weeks", "months", "years"])
+    for name in ("event", "censored", "competing"):
+        doubts.add_argument(f"--{name}_values", nargs="+", metavar="CODE")
+
+
 def _count(text: str) -> int:
     if not text.isdecimal():
         raise argparse.ArgumentTypeError(f"'{text}' is not a whole number of 0 or more")
     return int(text)
+
+
+def _init(options: argparse.Namespace) -> None:
+    settings = {
+        name: value for name, value in vars(options).items() if name not in ("command", "folder")
+    }
+    named = (text.rpartition("=") for text in options.folder)
+    folders = {name or Path(folder).name: Path(folder) for name, _, folder in named}
+    if len(folders) < len(options.folder):
+        raise InputError("Two folders have one name. Give each as --folder NAME=DIR.")
+    config = shlex.quote(str(init(**settings, folders=folders)))
+    print(f"Wrote {config}. Read it, then run: survbind check --config {config}")
 
 
 def _evaluate(options: argparse.Namespace) -> None:
@@ -108,16 +141,24 @@ def _simulate(options: argparse.Namespace) -> None:
     if options.chest:
         print(generate_chest_cohort(*arguments).table)
     else:
-        print(generate_cohort(*arguments, options.signal).table)
+        print(generate_cohort(*arguments, options.signal, raw=options.raw).table)
+
+
+_PLAIN = {"evaluate": _evaluate, "init": _init, "simulate": _simulate}
 
 
 def _run_configured(options: argparse.Namespace, rest: list[str]) -> int:
     if options.command != "demo":
         result = api.run_command(options.command, rest)
         return 0 if result is None else show(options.command, result)
+    reports = []
     for model in [options.only] if options.only else _MODELS:
         print(f"\n{model}, on a simulated cohort", flush=True)
-        show("fit", api.demo(model, options.out, options.patients, rest))
+        result = api.demo(model, options.out, options.patients, rest)
+        show("fit", result)
+        reports.append(f"Report: {result.directory / 'report.html'}")
+    if len(reports) > 1:
+        print("", *reports, sep="\n")
     return 0
 
 

@@ -17,6 +17,7 @@ from survbind.study.directory import RunDirectory
 from survbind.study.forecasts import Forecasts, table_of
 from survbind.study.layers import Tree, nested, read_layer
 from survbind.study.result import Result, write_result
+from survbind.study.spreading import own_devices
 from survbind.study.trained import MANIFEST, Trained, model_folder_of
 
 log = logging.getLogger(__name__)
@@ -25,9 +26,13 @@ log = logging.getLogger(__name__)
 def apply(command: str, arguments: Sequence[str], layers: Sequence[Tree] = ()) -> Result:
     trained, config, directory = open_run(command, arguments, layers)
     data, same_table = load_data(command, trained, config, arguments)
-    forecasts = Forecasts.join(_forecasts(command, trained, data, same_table))
+    parts, overlap = _forecasts(command, trained, data, same_table)
+    forecasts, facts = (
+        Forecasts.join(parts),
+        {"settings": trained.settings, "seen_in_training": overlap},
+    )
     directory.start(command)
-    result = write_result(directory, command, data, forecasts, {}, trained.folds[0].model)
+    result = write_result(directory, command, data, forecasts, facts, trained.folds[0].model)
     notices.warn_of_informative_missingness(result.baselines)
     return result
 
@@ -54,10 +59,8 @@ def load_data(
 ) -> tuple[TableDataModule, bool]:
     """The loaded table, and whether it is the training table. The models move to their device."""
     # Predictions are cheap, so one process makes them all, in float32.
-    for name, value in {"devices": 1, "num_nodes": 1, "strategy": "auto"}.items():
-        config.values[f"trainer.{name}"] = value
-    device = config.trainer(logger=False).strategy.root_device
-    data = config.data()
+    device, data = own_devices(config)[0], config.data()
+    trained.folds[0].model.configure_data(data)
     _require_same_unit(trained, data)
     data.schemas = trained.schemas
     same_table = (
@@ -65,10 +68,12 @@ def load_data(
     )
     labelled = command in ("validate", "test")
     data.fold = data.group = None
+    data.subgroups = [column for column in data.subgroups if _has_column(data, column)]
     if not labelled or len(trained.folds) > 1 or not _has_column(data, data.split):
         data.split = None
     if isinstance(data, ChestXrayDataModule):
-        if not same_table and not _names_boxes(arguments):
+        # The training table's box file says nothing of another table, unless the user names it.
+        if not same_table and not _names(arguments, "boxes"):
             data.boxes = None
         # Boxes are read with the labels, and the run's predictions may rest on them.
         labelled |= command == "explain" and same_table
@@ -105,6 +110,8 @@ def _open(
         original = read_layer(run / "config.yaml")["data"]["init_args"]
         present = [key for key in ("table", "features") if Path(original[key]).exists()]
         paths = [nested(f"data.{key}", original[key]) for key in present]
+        if not _names(arguments, "table"):
+            paths += _resolutions(original)
     config = Config.parse(command, arguments, [trained.settings, *paths, *layers])
     # Results name patients, so they never go into model/, which gets shared.
     return trained, config, Path("runs") if folder == run else run
@@ -112,10 +119,11 @@ def _open(
 
 def _forecasts(
     command: str, trained: Trained, data: TableDataModule, same_table: bool
-) -> list[Forecasts]:
+) -> tuple[list[Forecasts], int]:
+    """Also how many of the scored patients were in training, where that is a surprise."""
     rows = np.arange(len(data.patients))
     if command == "predict":
-        return [Forecasts.of(trained.folds, data, rows, "")]
+        return [Forecasts.of(trained.folds, data, rows, "", extras=False)], 0
 
     saw = trained.saw(data.cohort.ids)
     marked = np.empty(0, dtype=int)
@@ -124,23 +132,26 @@ def _forecasts(
     if len(marked):
         rows = marked
     elif same_table and command == "validate":
-        return _inner_validation(trained, data, saw)
+        return _inner_validation(trained, data, saw), 0
     elif same_table and len(trained.folds) > 1:
         unseen = [
             (f, np.flatnonzero(~seen & saw.any(1)))
             for f, seen in zip(trained.folds, saw.T, strict=True)
         ]
-        return [Forecasts.of([fold], data, own, fold.name) for fold, own in unseen if len(own)]
+        return [Forecasts.of([fold], data, own, fold.name) for fold, own in unseen if len(own)], 0
     elif data.split:
         raise InputError(f"{data.table}: column '{data.split}' marks no patient for `{command}`.")
 
-    if (overlap := saw[rows].any(axis=1).sum()) and not (same_table and command == "validate"):
+    overlap = 0 if same_table and command == "validate" else int(saw[rows].any(axis=1).sum())
+    if overlap:
         log.warning(
             "%d of these %d ids were in training. If they are the same patients, the scores are "
             "optimistic: remove them from the table.",
             *(overlap, len(rows)),
         )
-    return [Forecasts.of(trained.folds, data, rows, "test" if command == "test" else "validation")]
+    return [
+        Forecasts.of(trained.folds, data, rows, "test" if command == "test" else "validation")
+    ], overlap
 
 
 def _inner_validation(trained: Trained, data: TableDataModule, saw: np.ndarray) -> list[Forecasts]:
@@ -161,9 +172,17 @@ def _inner_validation(trained: Trained, data: TableDataModule, saw: np.ndarray) 
     return parts
 
 
-def _names_boxes(arguments: Sequence[str]) -> bool:
-    """The training table's box file says nothing of another table, unless the user names it."""
-    return bool(take_option(arguments, "--data.boxes", "--data.init_args.boxes")[0])
+def _resolutions(data: Tree) -> list[Tree]:
+    """Those supplied for the training table's slides, which `model/` leaves out."""
+    return [
+        nested(f"data.modalities.{name}.tiling", modality["init_args"]["tiling"])
+        for name, modality in (data.get("modalities") or {}).items()
+        if "tiling" in modality.get("init_args", {})
+    ]
+
+
+def _names(arguments: Sequence[str], option: str) -> bool:
+    return bool(take_option(arguments, f"--data.{option}", f"--data.init_args.{option}")[0])
 
 
 def _has_column(data: TableDataModule, column: str | None) -> bool:

@@ -7,8 +7,6 @@ from pathlib import Path
 import torch
 
 from survbind.data import CohortDataModule
-from survbind.data.cohort import Cohort
-from survbind.data.loading import Sources
 from survbind.data.modalities import Context, RawFiles, Text
 from survbind.data.modalities.text import read_documents
 from survbind.encoders.sections import split_sections
@@ -38,7 +36,7 @@ def extract(config: Config) -> dict[str, dict[str, int]]:
             "in the boxes of a detector that `fit` trains, and `fit` stores them then."
         )
         return {}
-    tables = _tables_in_use(data)
+    tables = data.tables_to_encode()
     if not tables:
         log.warning("There is nothing to extract: no modality in use has an encoder.")
     earlier = {entry for name in tables for entry in (data.store.root / name).glob("*/*.h5")}
@@ -67,15 +65,9 @@ def store_raw_files(settings: Tree, device: torch.device) -> None:
     """What the process of each further device does."""
     data = Config.parse("extract", layers=[{"data": settings}]).data()
     assert isinstance(data, CohortDataModule)
-    for name, table in _tables_in_use(data).items():
+    for name, table in data.tables_to_encode().items():
         if isinstance(modality := data.modalities[name], RawFiles):
             modality.store_files(table, Context(name, data.store, device))
-
-
-def _tables_in_use(data: CohortDataModule) -> dict[str, Table]:
-    """Each modality's checked table, with every patient, whatever their outcome or fold."""
-    used = {name: data.modalities[name] for name in data.use if data.modalities[name].encodes}
-    return Sources(Cohort.read(data.table, data.id), used, {}, []).tables
 
 
 def _store_texts(modality: Text, table: Table, context: Context) -> set[Path]:

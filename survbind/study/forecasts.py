@@ -45,7 +45,7 @@ class Forecasts:
     ) -> "Forecasts":
         """Predict the given rows with the ensemble of `folds`. Text and boxes are the first's.
 
-        The `extras`, `curves` and `withheld`, serve only the page of a scored run.
+        The `extras` are `baselines`, `curves` and `withheld`, which only a scored run needs.
         """
         patients, first = data.patients.take(rows), folds[0].model
         models = [fold.model for fold in folds if fold.model.layout]
@@ -56,7 +56,8 @@ class Forecasts:
             table = table.join(columns)
 
         theirs = {}
-        if names := [n for n in folds[0].baselines if all(n in fold.baselines for fold in folds)]:
+        names = [n for n in folds[0].baselines if all(n in fold.baselines for fold in folds)]
+        if names and extras:
             pooled = first.for_baselines(patients)
             theirs = {n: [fold.baselines[n].predict(pooled) for fold in folds] for n in names}
         baselines = {name: table_of(own, data, rows, label) for name, own in theirs.items()}

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from survbind import problems
 from survbind.data.bags import Bags
 from survbind.data.modalities.base import Context, Modality, Schema, listed_files
 from survbind.data.patients import Input, Side
@@ -132,8 +133,14 @@ def _require_one(fact: str, found: dict[object, list[str]], schema: Schema, name
     others = "the model was trained on" if fact in schema else "most other files have"
     usual = schema.setdefault(fact, max(found, key=lambda value: len(found[value])))
     label = "width {}" if fact == "width" else "the encoder '{}'"
-    if odd := [value for value in found if value != usual]:
-        raise InputError(
-            f"{found[odd[0]][0]} has vectors of {label.format(odd[0])}, but {others} "
-            f"{label.format(usual)}. Extract all of '{name}' with one encoder."
-        )
+    refusals = [
+        f"{place} has vectors of {label.format(odd)}, but {others} {label.format(usual)}. "
+        f"Extract all of '{name}' with one encoder."
+        for odd, places in found.items()
+        if odd != usual
+        for place in places
+    ]
+    for refusal in refusals:
+        problems.report(refusal)
+    if refusals:
+        raise InputError(refusals[0])

@@ -47,18 +47,11 @@ class Coalitions:
     def _output(self, joined: frozenset[int]) -> Tensor:
         """The log hazard, as the mean over the intervals, from these modalities alone."""
         if joined not in self._known:
-            patients, modalities, members, _ = self.embeddings.shape
+            _, modalities, members, _ = self.embeddings.shape
             usable = self.present & self.present.new_tensor(
                 [m in joined for m in range(modalities)]
             )
-            owner = torch.arange(patients, device=usable.device).repeat_interleave(modalities)
-            fused, _ = self.network.fusion(
-                self.embeddings.flatten(0, 1),
-                owner,
-                patients,
-                usable.view(-1, 1).expand(-1, members),
-            )
-            outputs = self.network.head(fused)
-            hazard = outputs[..., 0] + 0.25 * outputs[..., 1:].mean(-1)
+            each = usable[..., None].expand(-1, -1, members)
+            hazard = self.network.fuse(self.embeddings, each)[0].mean(-1)
             self._known[joined] = torch.where(usable.any(1, keepdim=True), hazard, self.level)
         return self._known[joined]

@@ -27,6 +27,8 @@ from survbind.models.survbind.objective import Objective, Targets
 from survbind.models.survbind.readout import Readout
 from survbind.survival.kaplan_meier import Sample
 
+_TYPICAL_PATIENTS = 256
+
 
 class SurvBind(SurvivalModule):
     """Survival from any modalities that a patient has, and from censored outcomes.
@@ -172,16 +174,14 @@ class SurvBind(SurvivalModule):
             scores["c_index"] = Concordance(sample, risk).harrell().item()
         return scores
 
-    @torch.no_grad()
+    def on_train_end(self) -> None:
+        super().on_train_end()
+        step = -(-len(self._training) // _TYPICAL_PATIENTS)
+        sample = self._training.take(np.arange(0, len(self._training), step))
+        self.readout.remember_typical(*self._read(sample)[1:])
+
     def predict(self, patients: Patients, members: np.ndarray | None = None) -> Prediction:
-        self.eval()
-        parts = []
-        for out in map(self, Batches(patients)):
-            coalitions = Coalitions(self.network, out.embeddings, out.present, self.readout.level)
-            parts.append((out.hazards, coalitions.effects(), out.present))
-        hazards, effects, present = (
-            torch.cat(part).cpu().double().numpy() for part in zip(*parts, strict=True)
-        )
+        hazards, effects, present = self._read(patients)
         linear = self.linear.by_modality(patients)
         curves = self.readout.curves(linear.sum(axis=-1), hazards, members)
         shares = self.readout.shares(linear, effects, present, members).T
@@ -194,6 +194,16 @@ class SurvBind(SurvivalModule):
             "linear_weight": linear * self.use_linear,
             "network_weight": network,
         }
+
+    @torch.no_grad()
+    def _read(self, patients: Patients) -> list[np.ndarray]:
+        """The network's hazards, each modality's effect on them, and who has each modality."""
+        self.eval()
+        parts = []
+        for out in map(self, Batches(patients)):
+            coalitions = Coalitions(self.network, out.embeddings, out.present, self.readout.level)
+            parts.append((out.hazards, coalitions.effects(), out.present))
+        return [torch.cat(part).cpu().double().numpy() for part in zip(*parts, strict=True)]
 
     def _alignment_loss(self, output: NetworkOutput, batch: Batch) -> Tensor:
         embeddings, present = (

@@ -130,22 +130,24 @@ class SurvBindNetwork(nn.Module):
             [e(bags) for e, bags in zip(self.encoders, inputs, strict=True)], 1
         )
         present = torch.stack([bags.present for bags in inputs], dim=1)
-        patients, modalities, members, _ = embeddings.shape
-
-        usable = present[..., None].expand(-1, -1, members)
+        usable = present[..., None].expand(-1, -1, embeddings.shape[2])
         if self.training and self.modality_dropout:
             draw = torch.rand(usable.shape, device=usable.device) * usable
             usable = usable & (
                 (draw >= self.modality_dropout) | (draw == draw.amax(1, keepdim=True))
             )
-        owner = torch.arange(patients, device=present.device).repeat_interleave(modalities)
+        hazards, attention = self.fuse(embeddings, usable)
+        return NetworkOutput(hazards, embeddings, attention, present)
+
+    def fuse(self, embeddings: Tensor, usable: Tensor) -> tuple[Tensor, Tensor]:
+        """The hazards and the attention, from those `usable[patient, modality, member]`."""
+        patients, modalities = usable.shape[:2]
+        owner = torch.arange(patients, device=usable.device).repeat_interleave(modalities)
         fused, attention = self.fusion(
             embeddings.flatten(0, 1), owner, patients, usable.flatten(0, 1)
         )
-
         # An interval's output is its own plus a shared one, which learns from every event.
         outputs = self.head(fused).float()
-        hazards = outputs[..., :1] + 0.25 * outputs[..., 1:]
-        return NetworkOutput(
-            hazards, embeddings, attention.unflatten(0, (patients, modalities)), present
+        return outputs[..., :1] + 0.25 * outputs[..., 1:], attention.unflatten(
+            0, (patients, modalities)
         )

@@ -25,7 +25,7 @@ class Readout(Fitted):
         self.objective = objective
         self.recalibrate = recalibrate
         self.edges, self.intercept, self.centre = unfitted(), unfitted(), unfitted()
-        self.ensemble_gain = np.ones(())
+        self.ensemble_gain, self.typical_effects = np.ones(()), np.zeros(())
         self.blend = Blend()
         self.baseline = BaselineHazard()
 
@@ -86,6 +86,17 @@ class Readout(Fitted):
         linear, network = self.blend.weights
         return float(linear), float(network * (self.ensemble_gain if members is None else 1))
 
+    def remember_typical(self, effects: np.ndarray, present: np.ndarray) -> None:
+        """The mean of `effects[patient, member, modality]`, over those who have the modality."""
+        self.typical_effects = effects.sum(axis=0) / np.maximum(present.sum(axis=0), 1)
+
+    def centred(self, effects: np.ndarray, present: np.ndarray) -> np.ndarray:
+        """Effects with the same sum, in which no modality has an offset that the others make up."""
+        has = present[:, None]
+        typical = self.typical_effects * has
+        common = typical.sum(axis=-1, keepdims=True) / np.maximum(has.sum(-1, keepdims=True), 1)
+        return effects - typical + common * has
+
     def shares(
         self,
         linear: np.ndarray,
@@ -97,7 +108,7 @@ class Readout(Fitted):
 
         `linear` and `network` hold each modality's signed effect on that path.
         """
-        weights = self.path_weights(members)
+        weights, network = self.path_weights(members), self.centred(network, present)
         moved = weights[0] * _linear(linear, members) + weights[1] * member_mean(network, members)
         parts = (np.abs(moved) + 1e-12) * present
         return divide(parts, parts.sum(axis=1, keepdims=True), 0)
