@@ -63,7 +63,7 @@ class Loaded(OpenClipTiles):
 
 
 class Regions(Dataset):
-    """The usual loader: `read_region` from the best level, and a resize if it is needed."""
+    """The usual loader: `read_region` from the best level, and averaged down if need be."""
 
     def __init__(self, path, coords, side, transform):
         self.path, self.coords, self.side, self.transform = path, coords, side, transform
@@ -77,7 +77,7 @@ class Regions(Dataset):
         level = self.slide.get_best_level_for_downsample(1.01 * self.side / PIXELS)
         side = round(self.side / self.slide.level_downsamples[level])
         tile = self.slide.read_region(self.coords[index].tolist(), level, (side, side))
-        tile = tile.convert("RGB").resize((PIXELS, PIXELS), Image.Resampling.BICUBIC)
+        tile = tile.convert("RGB").resize((PIXELS, PIXELS), Image.Resampling.BOX)
         return self.transform(tile)
 
 
@@ -128,7 +128,8 @@ class Lazy:
 
         return lazyslide.tl.feature_extraction(
             self.slide,
-            network,
+            lambda images: network(images).float(),  # it cannot store bfloat16
+            model_name="vit",
             transform=transform,
             device=str(device),
             amp=half,
@@ -191,7 +192,7 @@ def compare(path, peers, ours, network, device, size):
         [v2.ToImage(), v2.ToDtype(torch.float32, True), v2.Normalize(steps["mean"], steps["std"])]
     )
     side, first = result.attributes["patch_size_level0"], result.coords[: size.sample]
-    best_reading, defaults, cosines, readers = [], [], [], {}
+    best_reading, defaults, notes = [], [], {}
     for peer in peers:
         tried = {}
         for index, setting in enumerate(peer.settings):
@@ -200,7 +201,7 @@ def compare(path, peers, ours, network, device, size):
         best = peer.settings[max(tried, key=tried.get)]
         work = peer(path, result.coords, side, **best).read
         best_reading.append(max(*tried.values(), timed(count, work, size.rounds - 1)[0]))
-        readers[f"{peer.name}'s best"] = ", ".join(f"{k} {v}" for k, v in best.items())
+        notes[f"{peer.name}'s best"] = ", ".join(f"{k} {v}" for k, v in best.items())
         rates[f"reading: {peer.name}, defaults"] = tried[0]
         rates[f"reading: {peer.name}, best"] = best_reading[-1]
         for label, setting, half in [("defaults", peer.settings[0], False), ("best", best, True)]:
@@ -210,15 +211,15 @@ def compare(path, peers, ours, network, device, size):
             if not half:
                 defaults.append(rate)
                 fast = torch.from_numpy(result.features[: len(first)])
-                cosines.append(torch.cosine_similarity(torch.as_tensor(vectors), fast).min())
+                cosine = torch.cosine_similarity(torch.as_tensor(vectors), fast).min()
+                notes[f"lowest cosine with {peer.name}'s float32"] = f"{cosine:.4f}"
     order = ["tiles", "reading", "encoding", "end to end"]
     rows = sorted(rates.items(), key=lambda row: order.index(row[0].split(":")[0]))
     return {name: f"{rate:,.0f}" for name, rate in rows} | {
         "reading / the faster peer's best": f"{reading / max(best_reading):.1f}x",
         "end to end / the faster peer's defaults": f"{whole / max(defaults):.1f}x",
         "end to end / the slower stage alone": f"{whole / min(reading, encoding):.0%}",
-        "lowest cosine with a peer's float32": f"{min(cosines):.4f}",
-        **readers,
+        **notes,
     }
 
 
@@ -262,7 +263,7 @@ def main():
     parser.add_argument("--device", type=torch.device, default="cpu")
     options = parser.parse_args()
     size = argparse.Namespace(
-        side=40_000, microns=8_000, sample=256, rounds=3, huge=100_000, small=2_000
+        side=40_000, microns=7_000, sample=224, rounds=2, huge=100_000, small=2_000
     )
     if options.quick:
         size = argparse.Namespace(side=6_000, microns=900, sample=8, rounds=2, huge=3_000, small=20)
