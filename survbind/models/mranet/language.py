@@ -11,6 +11,8 @@ from survbind.encoders.weights import fingerprint, model_folder
 from survbind.errors import InputError
 from survbind.precision import fast_dtype
 
+_TANH_GELUS = ("gelu_new", "gelu_fast", "gelu_pytorch_tanh")
+
 Attention = Callable[[int, Tensor], Tensor]
 """From a layer's number and `[token, query key value, head, feature]` to `[token, width]`."""
 
@@ -41,7 +43,7 @@ class LanguageModel:
 
         network = load_network(model_folder(self.name)).requires_grad_(False)
         config = network.config
-        if config.model_type != "gpt2" or config.activation_function != "gelu_new":
+        if config.model_type != "gpt2" or config.activation_function not in _TANH_GELUS:
             raise InputError(f"The decoder '{self.name}' is not a GPT-2 model. Name one that is.")
         return network
 
