@@ -6,12 +6,12 @@ compare:
   models:
     Frozen:
       model:
-        class_path: survbind.models.baselines.chest_image.ImageOnly
+        class_path: survbind.models.ImageOnly
         init_args:
           backbone: ${oc.select:model.init_args.backbone,null}
     Tuned:
       model:
-        class_path: survbind.models.baselines.chest_image.ImageOnly
+        class_path: survbind.models.ImageOnly
         init_args:
           backbone: ${oc.select:model.init_args.backbone,null}
           tuned: true

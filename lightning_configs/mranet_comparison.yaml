@@ -8,24 +8,24 @@ compare:
     MRANet: {}
     Late fusion, forest:
       model:
-        class_path: survbind.models.baselines.chest_late_fusion.LateFusion
+        class_path: survbind.models.LateFusion
         init_args:
           backbone: ${oc.select:model.init_args.backbone,null}
           learner: forest
     Late fusion, CPH:
       model:
-        class_path: survbind.models.baselines.chest_late_fusion.LateFusion
+        class_path: survbind.models.LateFusion
         init_args:
           backbone: ${oc.select:model.init_args.backbone,null}
           learner: cph
     Late fusion, MLP:
       model:
-        class_path: survbind.models.baselines.chest_late_fusion.LateFusion
+        class_path: survbind.models.LateFusion
         init_args:
           backbone: ${oc.select:model.init_args.backbone,null}
           learner: mlp
     Multi-Fuse:
       model:
-        class_path: survbind.models.baselines.chest_multi_fuse.MultiFuse
+        class_path: survbind.models.MultiFuse
         init_args:
           backbone: ${oc.select:model.init_args.backbone,null}

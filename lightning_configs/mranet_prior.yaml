@@ -7,27 +7,27 @@ compare:
   models:
     PRIOR, frozen:
       model:
-        class_path: survbind.models.baselines.chest_image.ImageOnly
+        class_path: survbind.models.ImageOnly
         init_args:
           backbone: &prior
             class_path: survbind.encoders.ResNet
             init_args: {model: prior_resnet50.pt}
     PRIOR, tuned:
       model:
-        class_path: survbind.models.baselines.chest_image.ImageOnly
+        class_path: survbind.models.ImageOnly
         init_args:
           backbone: *prior
           tuned: true
     ImageNet, frozen:
       model:
-        class_path: survbind.models.baselines.chest_image.ImageOnly
+        class_path: survbind.models.ImageOnly
         init_args:
           backbone: &imagenet
             class_path: survbind.encoders.ResNet
             init_args: {model: timm/resnet50.a1_in1k}
     ImageNet, tuned:
       model:
-        class_path: survbind.models.baselines.chest_image.ImageOnly
+        class_path: survbind.models.ImageOnly
         init_args:
           backbone: *imagenet
           tuned: true

@@ -7,27 +7,27 @@ compare:
   models:
     All three:
       model:
-        class_path: survbind.models.baselines.chest_late_fusion.LateFusion
+        class_path: survbind.models.LateFusion
         init_args:
           backbone: ${oc.select:model.init_args.backbone,null}
           learner: mlp
     Image:
       model:
-        class_path: survbind.models.baselines.chest_late_fusion.LateFusion
+        class_path: survbind.models.LateFusion
         init_args:
           backbone: ${oc.select:model.init_args.backbone,null}
           learner: mlp
           modalities: [image]
     True report:
       model:
-        class_path: survbind.models.baselines.chest_late_fusion.LateFusion
+        class_path: survbind.models.LateFusion
         init_args:
           backbone: ${oc.select:model.init_args.backbone,null}
           learner: mlp
           modalities: [report]
     Clinical:
       model:
-        class_path: survbind.models.baselines.chest_late_fusion.LateFusion
+        class_path: survbind.models.LateFusion
         init_args:
           backbone: ${oc.select:model.init_args.backbone,null}
           learner: mlp

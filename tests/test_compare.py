@@ -130,7 +130,7 @@ def test_a_bad_row_stops_the_study_before_any_training(study, plan, message, tmp
     "file", [f for f in sorted(CONFIGS.glob("*.yaml")) if "\n  models:" in f.read_text()], ids=str
 )
 def test_every_row_of_a_shipped_study_builds(file):
-    cohort = CONFIGS / f"{file.name.split('_')[0]}_paper.yaml"
+    cohort = CONFIGS / f"{file.name.split('_')[0]}_small.yaml"
     config = Config.parse("compare", [f"-c={cohort}", f"-c={file}", "--data.table=table.csv"])
     rows = Plan.of(config).models.values()
     configs = [Config.parse("crossval", layers=[config.tree(), layer]) for layer in rows]

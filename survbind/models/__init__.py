@@ -1,6 +1,9 @@
 """Survival models."""
 
 from survbind.models.base import SurvivalModule
+from survbind.models.baselines.chest_image import ImageOnly
+from survbind.models.baselines.chest_late_fusion import LateFusion
+from survbind.models.baselines.chest_multi_fuse import MultiFuse
 from survbind.models.baselines.cox import Cox
 from survbind.models.baselines.hgcn import HGCN
 from survbind.models.baselines.mmd import MMD
@@ -15,7 +18,10 @@ __all__ = [
     "MMD",
     "Architecture",
     "Cox",
+    "ImageOnly",
+    "LateFusion",
     "MRANet",
+    "MultiFuse",
     "Objective",
     "ShaSpec",
     "SurvBind",

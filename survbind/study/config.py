@@ -38,7 +38,7 @@ _DEFAULTS: Tree = {
     "model": {"class_path": "survbind.models.SurvBind"},
 }
 _PARSER_NOISE = re.compile(
-    r"Union subtypes|^Subtypes:|^Errors:|NoneType|^Given value type|^Given value: Namespace|NestedArg"
+    r"Union subtypes|^Subtypes:|^Errors:|NoneType|^Given value( type|: Namespace)|NestedArg"
 )
 _TRAINER_DEFAULTS = {
     "devices": 1,

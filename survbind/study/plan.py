@@ -8,7 +8,7 @@ from typing import Any
 from survbind.data import ChestXrayDataModule
 from survbind.errors import InputError, suggestion
 from survbind.study.config import Config
-from survbind.study.layers import Tree, read_layer
+from survbind.study.layers import Tree, interpolate, read_layer
 
 _KEYS = ("models", "endpoints", "seeds", "protocol", "only")
 _ROW_KEYS = ("data", "model", "trainer")
@@ -34,10 +34,7 @@ class Plan:
         given, data = config.compare, config.data()
         _require_known(given, _KEYS, "compare")
         chest = isinstance(data, ChestXrayDataModule)
-        shipped = files("survbind.configs") / f"{'mranet' if chest else 'survbind'}_comparison.yaml"
-        models = _named(given, "models") or _named(
-            read_layer(Path(str(shipped)))["compare"], "models"
-        )
+        models = _named(given, "models") or _rivals("mranet" if chest else "survbind", config)
         for name, layer in models.items():
             _require_known(layer, _ROW_KEYS, f"compare.models.{name}")
         if only := given.get("only"):
@@ -55,6 +52,11 @@ class Plan:
         _require_known([str(protocol)], ("crossval", "fit"), "compare.protocol")
         endpoints = _named(given, "endpoints") or {"": {}}
         return cls(models, endpoints, tuple(dict.fromkeys(seeds)), protocol)
+
+
+def _rivals(model: str, config: Config) -> dict[str, Tree]:
+    shipped = read_layer(Path(str(files("survbind.configs") / f"{model}_comparison.yaml")))
+    return _named(interpolate(shipped, config.tree() | shipped)["compare"], "models")
 
 
 def _named(given: Tree, key: str) -> dict[str, Tree]:

@@ -10,7 +10,7 @@ from sklearn.model_selection import LeaveOneOut, cross_val_predict
 from survbind import InputError
 from survbind.encoders import ResNet
 from survbind.models.mranet.features import pool_regions
-from survbind.models.mranet.findings import TAGS, _ridge, tags_of
+from survbind.models.mranet.findings import TAGS, FindingProbe, _ridge, tags_of
 from survbind.models.mranet.risk import SurvivalAttention
 from survbind.survival.likelihoods import cox_loss
 
@@ -60,6 +60,40 @@ def test_the_probes_held_out_scores_are_those_of_leaving_one_out():
     ]
     best = min(fits, key=lambda fit: np.square(fit - labels[:, 0]).mean())
     np.testing.assert_allclose(ours[:, 0], best, atol=1e-3)
+
+
+def test_the_probe_finds_a_planted_finding_and_says_where_it_lies():
+    torch.manual_seed(0)
+
+    class Features:
+        token_values, region_values = torch.rand(200, 49, 6), torch.rand(200, 29, 4)
+
+        def tokens(self, positions, device):
+            return self.token_values[positions]
+
+        def regions(self, positions, device):
+            return self.region_values[positions]
+
+        def chunks(self, positions):
+            return [positions]
+
+    features, images, heart = Features(), np.arange(200), 24
+    tags = np.zeros((200, 5, len(TAGS)), dtype=bool)
+    tags[:60, 2, 1] = tags[0, 0, 2] = True
+    features.region_values[:60, heart, 0] += 2
+    probe = FindingProbe()
+    learned, left_out = probe.fit(features, images, tags)
+    assert np.flatnonzero(probe.tells).tolist() == [1]
+    assert not probe.weights[:, 2].any(), "one patient's finding would store their features"
+
+    scores = probe.scores(features, images)[:, 1]
+    assert (
+        np.abs(left_out[:, 1] - tags[learned, 2, 1]).mean() > np.abs(scores - tags[:, 2, 1]).mean()
+    )
+    by_token, by_region = probe.activation(features, images, np.array([3.0]))
+    total = by_token.mean(axis=1) + by_region.sum(axis=1)
+    np.testing.assert_allclose(total, 3 * (scores - probe.offset[1]), atol=1e-4)
+    assert (by_region[:60].mean(axis=0) - by_region[60:].mean(axis=0)).argmax() == heart
 
 
 def test_a_side_is_tagged_only_beside_a_finding():

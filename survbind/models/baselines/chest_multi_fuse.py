@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from dataclasses import replace
+
 import numpy as np
 from torch import Tensor
 
@@ -36,6 +38,7 @@ class MultiFuse(StagedModel):
         modalities: list[ChestModality] | None = None,
         survival: SurvivalSettings = SurvivalSettings(),
     ) -> None:
+        survival = replace(survival, findings=False)  # it has the report itself
         super().__init__(MRANetwork(Settings(backbone or ResNet(), survival=survival)))
         self.inputs = ChestInputs(modalities, text_encoder)
 

@@ -7,7 +7,7 @@ import torch
 
 from survbind.errors import InputError
 from survbind.models.mranet.network import MRANetwork, Sight, for_fusion
-from survbind.models.mranet.regional import grad_cam, linear_activation
+from survbind.models.mranet.regional import grad_cam
 from survbind.models.mranet.search import generate
 from survbind.radiology.regions import SECTIONS
 from survbind.radiology.sections import without_repeats
@@ -61,7 +61,7 @@ def activations(network: MRANetwork, sight: Sight) -> np.ndarray:
     for images in sight.features.chunks():
         with torch.enable_grad():
             reading = network.read(sight, images)
-            own = linear_activation(network.linear, reading.tokens, sight.boxes[images])
+            own = network.linear_activation(sight, images)
             own = linear_weight * (own - network.typical.mean)
             if reading.regions is not None and "text" in network.plan["fusion"]["inputs"]:
                 inputs = network.fusion_inputs(

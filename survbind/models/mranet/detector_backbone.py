@@ -2,9 +2,7 @@
 
 from typing import Any
 
-import timm
 import torch
-from timm.layers import freeze_batch_norm_2d
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -17,6 +15,8 @@ class DetectorBackbone(nn.Module):
     """Merges the last two of `stages` stages, at the finer one's resolution."""
 
     def __init__(self, architecture: str, stages: int, frozen_stages: int, width: int) -> None:
+        import timm
+
         super().__init__()
         resnet = (
             timm.create_model(architecture, in_chans=1) if timm.is_model(architecture) else None
@@ -54,6 +54,8 @@ class DetectorBackbone(nn.Module):
         return self.fine(fine) + coarse + self.position(_coordinates(fine))
 
     def _truncated(self, resnet: nn.Module) -> nn.Sequential:
+        from timm.layers import freeze_batch_norm_2d
+
         names = [*_STEM, *(f"layer{stage + 1}" for stage in range(self.stages))]
         # With fixed statistics, an image's boxes do not depend on the rest of its batch.
         return freeze_batch_norm_2d(nn.Sequential(*(getattr(resnet, name) for name in names)))

@@ -10,6 +10,7 @@ from survbind.metrics.findings import FINDINGS, RuleLabeller
 from survbind.models.fitted import Fitted, inverse_spread, unfitted
 from survbind.models.mranet.features import ImageFeatures
 from survbind.radiology.regions import REGIONS
+from survbind.survival.kaplan_meier import divide
 
 TAGS = (*FINDINGS[:-1], "left", "right")
 _PROBED_REGIONS = [
@@ -38,8 +39,16 @@ class FindingProbe(Fitted):
     def __init__(self) -> None:
         super().__init__()
         self.weights, self.threshold, self.homes = unfitted(), unfitted(), unfitted()
+        self.offset = unfitted()
 
-    def fit(self, features: ImageFeatures, positions: np.ndarray, tags: np.ndarray) -> None:
+    @property
+    def tells(self) -> np.ndarray:
+        return np.isfinite(self.threshold)
+
+    def fit(
+        self, features: ImageFeatures, positions: np.ndarray, tags: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Give the images that it learned from, and the `scores` that each gets when left out."""
         chosen = np.random.default_rng(0).permutation(len(positions))[:_MOST_STUDIES]
         inputs = np.vstack([_inputs(features, part) for part in features.chunks(positions[chosen])])
         labels = tags[chosen].sum(axis=1) > 0
@@ -50,15 +59,36 @@ class FindingProbe(Fitted):
 
         duals, held_out = _ridge((inputs @ inputs.T).astype(np.float64) / inputs.shape[1], labels)
         self.weights = (inputs.T @ duals.astype(np.float32)) * scale[:, None] / inputs.shape[1]
-        thresholds = [_threshold(*pair) for pair in zip(held_out.T, labels.T, strict=True)]
-        self.threshold = centre @ self.weights - labels.mean(axis=0) + thresholds
+        self.threshold = np.array(list(map(_threshold, held_out.T, labels.T)))
+        self.weights *= self.tells  # those of a rare tag would be a few patients' own features
+        self.offset = labels.mean(axis=0) - centre @ self.weights
 
         # A finding goes into the sections that usually state it.
         stated = tags.sum(axis=0)
         self.homes = (stated >= 0.5 * tags.any(axis=1).sum(axis=0)) | (stated == stated.max(axis=0))
+        return positions[chosen], held_out
+
+    def scores(self, features: ImageFeatures, positions: np.ndarray) -> np.ndarray:
+        """`[image, tag]`: roughly the chance that the report states it."""
+        return _inputs(features, positions).astype(np.float64) @ self.weights + self.offset
+
+    def activation(
+        self, features: ImageFeatures, positions: np.ndarray, tag_weights: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """A weighted sum of the scores, split exactly: as a mean over tokens, plus over regions."""
+        inputs, weights = _inputs(features, positions), self.weights[:, self.tells] @ tag_weights
+        tokens = features.tokens(positions, torch.device("cpu")).numpy()
+        width = tokens.shape[2]
+        slopes = divide(
+            np.broadcast_to(weights[:width], inputs[:, :width].shape), inputs[:, :width], 0
+        )
+        by_region = np.zeros((len(positions), len(REGIONS)))
+        parts = inputs[:, width:] * weights[width:]
+        by_region[:, _PROBED_REGIONS] = parts.reshape(len(parts), len(_PROBED_REGIONS), -1).sum(2)
+        return np.einsum("itc,ic->it", tokens, slopes), by_region
 
     def forward(self, features: ImageFeatures, positions: np.ndarray) -> np.ndarray:
-        found = _inputs(features, positions) @ self.weights > self.threshold
+        found = self.scores(features, positions) > self.threshold
         tags = found[:, None] & self.homes
         tags[..., -2:] = found[:, None, -2:] & tags[..., :-2].any(axis=2, keepdims=True)
         return tags

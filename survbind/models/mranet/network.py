@@ -21,7 +21,7 @@ from survbind.models.mranet.detector import DetectorSettings, RegionDetector
 from survbind.models.mranet.features import ImageFeatures, encode_images
 from survbind.models.mranet.findings import TAGS, FindingProbe
 from survbind.models.mranet.language import LanguageModel
-from survbind.models.mranet.regional import TypicalActivation
+from survbind.models.mranet.regional import TypicalActivation, linear_activation
 from survbind.models.mranet.risk import Fusion, SurvivalAttention
 from survbind.models.mranet.sentences import RegionEncoder, SentenceEncoder
 from survbind.models.mranet.settings import ReportSettings, SurvivalSettings
@@ -128,8 +128,13 @@ class MRANetwork(nn.Module):
         self.text_to_text = nn.Linear(text, reports.width) if text else nn.Identity()
         return [self.regions, self.sentences, self.decoder, self.text_to_text]
 
-    def _add_fusion(self, layout: dict[str, Any], inputs: dict[str, int]) -> list[nn.Module]:
+    def _add_fusion(
+        self, layout: dict[str, Any], inputs: dict[str, int], findings: int
+    ) -> list[nn.Module]:
         survival = self.settings.survival
+        self.risk_probe = FindingProbe() if findings else None
+        if findings:
+            layout = layout | {"findings": layout["image"] | {"width": findings}}
         self.records = RecordEncoder() if "clinical" in layout else None
         self.linear = LinearRisk(layout, ALL_TERMS if survival.linear else {})
         self.typical = TypicalActivation()
@@ -171,14 +176,38 @@ class MRANetwork(nn.Module):
 
     @torch.no_grad()
     def predict(self, studies: Studies) -> Prediction:
-        readings, pooled = self.eval().summarise(self.look(studies))
+        sight = self.look(studies)
+        readings, pooled = self.eval().summarise(sight)
         output = self.fusion(*self.fusion_inputs(studies, readings)).cpu().double().numpy()
-        log_ratio = self.blend(self.linear(pooled)[:, 0], output[:, None])
+        linear = self.linear(self.with_findings(pooled, sight))
+        log_ratio = self.blend(linear[:, 0], output[:, None])
         return Prediction(self.baseline.curves(log_ratio), float(self.baseline.median_risk))
 
     def pooled(self, studies: Studies) -> Patients:
         """The studies with the mean token as `image`."""
         return self._with_means(self.look(studies))
+
+    def with_findings(
+        self, pooled: Patients, sight: Sight, left_out: tuple[np.ndarray, np.ndarray] | None = None
+    ) -> Patients:
+        """Add the findings that each image seems to show. `left_out` is from the probe's fit."""
+        if (probe := self.risk_probe) is None:
+            return pooled
+        scores = np.zeros((len(sight.imaged), len(TAGS)))
+        for images in sight.features.chunks():
+            scores[images] = probe.scores(sight.features, images)
+        if left_out:
+            scores[left_out[0]] = left_out[1]
+        bags: list[np.ndarray | None] = [None] * len(pooled)
+        for study, own in zip(sight.imaged, scores[:, probe.tells], strict=True):
+            bags[study] = own[None]
+        findings = Input(Bags.gather(bags, probe.tells.sum()))
+        return replace(pooled, inputs=pooled.inputs | {"findings": findings})
+
+    def linear_activation(self, sight: Sight, images: np.ndarray) -> np.ndarray:
+        return linear_activation(
+            self.linear, self.risk_probe, sight.features, images, sight.boxes[images]
+        )
 
     def read(self, sight: Sight, images: np.ndarray, tags: np.ndarray | None = None) -> Reading:
         """`tags` are given in training alone. Nothing else of a report ever comes here."""

@@ -7,7 +7,8 @@ from torch import Tensor
 from survbind.models.fitted import Fitted
 from survbind.models.linear import LinearRisk
 from survbind.models.linear_terms import MeanVector
-from survbind.models.mranet.features import GRID, pool_regions
+from survbind.models.mranet.features import GRID, ImageFeatures, pool_regions
+from survbind.models.mranet.findings import FindingProbe
 from survbind.radiology.regions import REGIONS
 
 
@@ -19,17 +20,29 @@ class TypicalActivation(Fitted):
         self.mean = np.zeros(len(REGIONS))
 
 
-def linear_activation(linear: LinearRisk, tokens: Tensor, boxes: np.ndarray) -> np.ndarray:
+def linear_activation(
+    linear: LinearRisk,
+    probe: FindingProbe | None,
+    features: ImageFeatures,
+    images: np.ndarray,
+    boxes: np.ndarray,
+) -> np.ndarray:
     """The linear path's class activation map, averaged in each box.
 
-    The path is linear in the mean token, so this is its Grad-CAM.
+    The path is linear in the mean token, so this is its Grad-CAM. Findings add their own map.
     """
-    term = next((term for term in linear.terms if term.modality == "image"), None)
-    if not isinstance(term, MeanVector):
-        return np.zeros(boxes.shape[:2])
-    weights = torch.from_numpy(term.scale * term.weights[:, 0]).float()
-    activation = (tokens.detach().cpu() @ weights).view(-1, 1, GRID, GRID)
-    return pool_regions(activation, torch.from_numpy(boxes), 1)[..., 0].numpy()
+    weights = {
+        t.modality: t.scale * t.weights[:, 0] for t in linear.terms if isinstance(t, MeanVector)
+    }
+    by_region = np.zeros(boxes.shape[:2])
+    if "image" not in weights:
+        return by_region
+    by_token = features.tokens(images, torch.device("cpu")).numpy() @ weights["image"]
+    if probe is not None:
+        own, by_region = probe.activation(features, images, weights["findings"])
+        by_token += own
+    activation = torch.from_numpy(by_token).float().view(-1, 1, GRID, GRID)
+    return by_region + pool_regions(activation, torch.from_numpy(boxes), 1)[..., 0].numpy()
 
 
 def grad_cam(log_ratio: Tensor, regions: Tensor) -> np.ndarray:

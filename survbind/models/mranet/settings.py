@@ -36,6 +36,8 @@ class SurvivalSettings:
         heads: Of the survival attention.
         linear: Whether fusion only corrects a ridge Cox model of the clinical values and the mean
             image feature, as far as the validation patients bear out.
+        findings: Whether that model also takes the findings that the image seems to show, from a
+            probe that the training reports teach.
         dropout: In the survival encoders.
         epochs: Of the image risk stage and of the fusion stage. Validation chooses among them.
         batch_size: Patients in a risk set. Null is the whole cohort.
@@ -45,6 +47,7 @@ class SurvivalSettings:
     width: int = 128
     heads: int = 8
     linear: bool = True
+    findings: bool = True
     dropout: float = 0.3
     epochs: int = 15
     batch_size: int | None = 128

@@ -8,7 +8,7 @@ from survbind.data.batches import Batch
 from survbind.models.distributed import whole_batch
 from survbind.models.fitted import FEWEST_PATIENTS
 from survbind.models.layout import layout_of
-from survbind.models.mranet.regional import linear_activation
+from survbind.models.mranet.findings import FindingProbe, tags_of
 from survbind.models.mranet.settings import Schedule
 from survbind.models.mranet.stage import Stage
 from survbind.models.prediction import BaselineHazard
@@ -93,9 +93,13 @@ class FusionStage(CoxStage):
             records.fit(training.records["clinical"])
             widths["clinical"] = records.width
 
-        self.add_parts(layout=layout, inputs=widths)
-        network.records = records if "clinical" in layout else None
-        network.linear.fit(training)
+        probe, left_out = self._fit_probe() if "image" in layout else (None, None)
+        self.add_parts(
+            layout=layout, inputs=widths, findings=int(probe.tells.sum()) if probe else 0
+        )
+        network.records, network.risk_probe = records if "clinical" in layout else None, probe
+        self._patients = network.with_findings(self._patients, self.workshop.sight, left_out)
+        network.linear.fit(self._patients.take(self.training))
         self._linear = network.linear(self._patients)[:, 0]
         self._inputs = network.fusion_inputs(self.studies, readings)
 
@@ -121,15 +125,27 @@ class FusionStage(CoxStage):
             network.linear.fit(self._patients.take(known))
             if len(sight.imaged):
                 activations = [
-                    linear_activation(
-                        network.linear, sight.features.tokens(own, network.device), sight.boxes[own]
-                    )
-                    for own in sight.features.chunks()
+                    network.linear_activation(sight, own) for own in sight.features.chunks()
                 ]
                 network.typical.mean = np.concatenate(activations).mean(axis=0)
 
         log_ratio = network.blend(network.linear(self._patients)[:, 0], output)[known]
         fit_baseline(network.baseline, time[known], event[known], log_ratio)
+
+    def _fit_probe(self) -> tuple[FindingProbe | None, tuple[np.ndarray, np.ndarray] | None]:
+        """Reports say far more about an image than one outcome does, so they teach its features.
+
+        It learns from one study a patient, so that leaving a study out leaves the patient out.
+        """
+        studies, sight, survival = self.studies, self.workshop.sight, self.network.settings.survival
+        reported = np.flatnonzero(studies.has_report)
+        reported = reported[np.argsort(~studies.has_outcome[reported], kind="stable")]
+        reported = np.sort(reported[np.unique(studies.patient[reported], return_index=True)[1]])
+        if not (survival.linear and survival.findings and len(reported) >= FEWEST_PATIENTS):
+            return None, None
+        probe, images = FindingProbe(), np.searchsorted(sight.imaged, reported)
+        left_out = probe.fit(sight.features, images, tags_of(studies.sections[reported]))
+        return (probe, left_out) if probe.tells.any() else (None, None)
 
     def _output(self, rows: np.ndarray) -> Tensor:
         inputs, present = ({name: v[rows] for name, v in part.items()} for part in self._inputs)
