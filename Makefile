@@ -17,9 +17,17 @@ lint: $(INSTALLED)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
+# The same on a GPU, if there is one. The peers are large, so only this installs them.
 bench: $(INSTALLED)
+	$(BIN)/pip install --quiet --editable '.[dev,bench]'
 	$(BIN)/python benchmarks/epoch.py
+	$(BIN)/python benchmarks/epoch.py --patients 500 --tiles 30 --width 192 --in-memory --epochs 5
+	$(BIN)/python benchmarks/slides.py
+	$(BIN)/python benchmarks/volumes.py
+	$(BIN)/python benchmarks/report_epoch.py
+	$(BIN)/python benchmarks/generation.py
 	$(BIN)/python benchmarks/bootstrap.py
+	$(BIN)/python benchmarks/scale.py
 
 # With no CONFIG, these train on a simulated cohort.
 train-survbind: $(INSTALLED) $(if $(CONFIG),,$(SIMULATED))

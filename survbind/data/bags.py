@@ -131,14 +131,14 @@ class Bags:
                 pieces.append(self._read(own))
         return PackedBags(pieces, *labels)
 
-    def mapped(self, function: Callable[[Tensor], Tensor]) -> Bags:
+    def mapped(self, function: Callable[[Tensor], Tensor], dtype: torch.dtype) -> Bags:
         """These bags alone, held in memory, with each vector replaced by a function of it."""
         starts, vectors = np.cumsum(self.lengths) - self.lengths, None
         for rows in np.split(np.arange(len(starts)), np.flatnonzero(np.diff(starts // 2**13)) + 1):
             packed, start = self.take(rows).pack(), starts[rows[0]]
             for part in map(function, packed.pieces or [packed.vectors]):
                 if vectors is None:
-                    vectors = part.new_empty(self.lengths.sum(), part.shape[1])
+                    vectors = part.new_empty(self.lengths.sum(), part.shape[1], dtype=dtype)
                 vectors[start : start + len(part)] = part
                 start += len(part)
         assert vectors is not None

@@ -67,4 +67,5 @@ class RecordEncoder(Fitted):
 
     def pack(self, records: Records) -> PackedBags:
         parts = self.encode(records), np.flatnonzero(records.present), records.present
-        return PackedBags(*map(torch.from_numpy, parts))
+        vectors, owner, present = map(torch.from_numpy, parts)
+        return PackedBags(vectors, owner, present)

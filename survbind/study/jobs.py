@@ -64,17 +64,17 @@ class LoadedData:
 
     def __init__(self, device: torch.device) -> None:
         self.device = device
-        self._settings, self._data = "", None
+        self._loaded: dict[str, TableDataModule] = {}
 
-    def of(self, config: Config) -> Any:
+    def of(self, config: Config) -> TableDataModule:
         data = config.data()
         config.model().configure_data(data)
         settings = json.dumps([config.tree()["data"], getattr(data, "reads_reports", None)])
-        if settings != self._settings:
-            self._settings, self._data = "", None  # so that two are never in memory
+        if settings not in self._loaded:
+            self._loaded.clear()  # so that two are never in memory
             data.load(device=self.device)
-            self._settings, self._data = settings, data
-        return self._data
+            self._loaded[settings] = data
+        return self._loaded[settings]
 
 
 class Runner:

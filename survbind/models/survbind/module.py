@@ -112,10 +112,8 @@ class SurvBind(SurvivalModule):
                 bags.lengths.sum() * width * dtype.itemsize
             ):
                 encoder.to("cpu" if bags.on_cpu else self.trainer.strategy.root_device)
-                fixed = encoder.fixed if narrows else nn.Identity()
-                inputs[name] = replace(
-                    inputs[name], values=bags.mapped(lambda v, f=fixed: f(v).to(dtype))
-                )
+                values = bags.mapped(encoder.fixed if narrows else nn.Identity(), dtype)
+                inputs[name] = replace(inputs[name], values=values)
         return replace(training, inputs=inputs)
 
     def forward(self, batch: Batch) -> NetworkOutput:
