@@ -101,6 +101,17 @@ def test_a_side_is_tagged_only_beside_a_finding():
     assert [list(np.array(TAGS)[own]) for own in tags] == [["pleural_effusion", "left"], []]
 
 
+def test_an_incidental_finding_is_tagged_so_that_it_is_not_taken_for_normal_text():
+    texts = [
+        "Mild degenerative changes and dextroscoliosis.",
+        "No degenerative change.",
+        "Atelectasis.",
+    ]
+    [tags] = tags_of(np.array([texts], object))
+    named = [list(np.array(TAGS)[own]) for own in tags]
+    assert named == [["degenerative", "curvature"], [], ["atelectasis"]]
+
+
 def test_a_flat_one_channel_state_dict_loads_strictly():
     """The layout of PRIOR's checkpoint."""
     state = timm.create_model("resnet50", in_chans=1, num_classes=0).state_dict()

@@ -7,12 +7,24 @@ import torch
 from sklearn.metrics import roc_auc_score
 
 from survbind.metrics.findings import FINDINGS, RuleLabeller
+from survbind.metrics.negation import is_negated
 from survbind.models.fitted import Fitted, inverse_spread, unfitted
 from survbind.models.mranet.features import ImageFeatures
 from survbind.radiology.regions import REGIONS
+from survbind.radiology.sentences import split_sentences
 from survbind.survival.kaplan_meier import divide
 
-TAGS = (*FINDINGS[:-1], "left", "right")
+# Beyond CheXpert's findings. With no tag, one that is common in a section would be its usual text.
+_INCIDENTAL = {
+    "degenerative": r"degenerat|spondylosis|osteophyt|arthriti|osteopeni|demineraliz",
+    "curvature": r"scolio|kyphos|curvature",
+    "hyperinflation": r"hyper-?(?:inflat|expan|aerat)|emphysem|copd",
+    "low_volumes": r"hypo-?(?:inflat|ventilat)|low (?:lung )?volume",
+    "granuloma": r"granulom",
+    "aorta": r"tortu|ectasi|ectatic|atheroscler|unfolded",
+    "surgery": r"sternotomy|post-?(?:surgical|operative)|cabg",
+}
+TAGS = (*FINDINGS[:-1], *_INCIDENTAL, "left", "right")
 _PROBED_REGIONS = [
     REGIONS.index(name) for name in ("right lung", "left lung", "cardiac silhouette")
 ]
@@ -26,8 +38,22 @@ def tags_of(sections: np.ndarray) -> np.ndarray:
     texts = sections.ravel().tolist()
     findings = RuleLabeller()(texts)[:, :-1]
     sides = np.array([[bool(re.search(rf"\b{s}\b", t, re.I)) for s in TAGS[-2:]] for t in texts])
-    tags = np.hstack([findings, sides & findings.any(axis=1, keepdims=True)])
+    tags = np.hstack(
+        [findings, list(map(_incidental, texts)), sides & findings.any(axis=1, keepdims=True)]
+    )
     return tags.reshape(*sections.shape, len(TAGS))
+
+
+def _incidental(text: str) -> list[bool]:
+    sentences = split_sentences(text.lower())
+    return [
+        any(
+            not is_negated(sentence, *mention.span())
+            for sentence in sentences
+            for mention in re.finditer(rf"\b(?:dextro|levo)?(?:{stems})\w*", sentence)
+        )
+        for stems in _INCIDENTAL.values()
+    ]
 
 
 class FindingProbe(Fitted):
@@ -90,7 +116,9 @@ class FindingProbe(Fitted):
     def forward(self, features: ImageFeatures, positions: np.ndarray) -> np.ndarray:
         found = self.scores(features, positions) > self.threshold
         tags = found[:, None] & self.homes
-        tags[..., -2:] = found[:, None, -2:] & tags[..., :-2].any(axis=2, keepdims=True)
+        tags[..., -2:] = found[:, None, -2:] & tags[..., : len(FINDINGS) - 1].any(
+            axis=2, keepdims=True
+        )
         return tags
 
 
