@@ -7,12 +7,12 @@ import numpy as np
 import torch
 from torch import nn
 
+from survbind.encoders.weights import read_checkpoint
 from survbind.errors import InputError
-from survbind.metrics.findings import FINDINGS
 
 _BATCH = 32
 # A head's classes are blank, positive, negative and uncertain; the last head has the first two.
-_CLASSES = (4,) * (len(FINDINGS) - 1) + (2,)
+_CLASSES = (4,) * 13 + (2,)
 _POSITIVE = (1, 3)
 _SOURCE = "`hf download StanfordAIMI/RRG_scorers chexbert.pth --local-dir DIR`"
 
@@ -66,7 +66,7 @@ class Chexbert:
 
     @torch.inference_mode()
     def __call__(self, texts: Sequence[str]) -> np.ndarray:
-        labels = np.zeros((len(texts), len(FINDINGS)), dtype=bool)
+        labels = np.zeros((len(texts), len(_CLASSES)), dtype=bool)
         # An empty text claims nothing. The rest go in order of length, to pad little.
         written = [row for row, text in enumerate(texts) if any(map(str.isalpha, text))]
         written.sort(key=lambda row: len(texts[row]))
@@ -88,13 +88,7 @@ class Chexbert:
 def _read(file: Path) -> dict[str, torch.Tensor]:
     if not file.is_file():
         raise InputError(f"CheXbert's weights, {file}, are not a file. Get them with {_SOURCE}.")
-    try:
-        checkpoint = torch.load(file, map_location="cpu", weights_only=True)
-    except Exception as error:  # the unpickler raises whatever a damaged file leads it to
-        raise InputError(
-            f"{file} is damaged, or holds more than weights. Get it again with {_SOURCE}."
-        ) from error
-    state = checkpoint.get("model_state_dict") if isinstance(checkpoint, dict) else None
+    state = read_checkpoint(file).get("model_state_dict")
     if not isinstance(state, dict):
         raise InputError(f"{file} has no 'model_state_dict'. Get CheXbert's with {_SOURCE}.")
     # Some versions of transformers saved the positions, which are not weights.

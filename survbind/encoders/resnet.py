@@ -1,16 +1,13 @@
 """Pretrained ResNets, for radiographs."""
 
 import json
-import pickle
 from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors import SafetensorError
-from safetensors.torch import load_file
 
 from survbind.encoders.store import content_key
-from survbind.encoders.weights import fingerprint, model_folder, weight_files
+from survbind.encoders.weights import fingerprint, model_folder, read_checkpoint, weight_files
 from survbind.errors import InputError
 
 
@@ -49,15 +46,12 @@ class ResNet:
         import timm
 
         file = weight_files(self._source())[0]
+        state = read_checkpoint(file)
         try:
-            if file.suffix == ".safetensors":
-                state = load_file(file)
-            else:
-                state = torch.load(file, map_location="cpu", weights_only=True)
             channels = state["conv1.weight"].shape[1]
             network = timm.create_model(self.architecture(), num_classes=0, in_chans=channels)
             network.load_state_dict({k: v for k, v in state.items() if not k.startswith("fc.")})
-        except (KeyError, RuntimeError, SafetensorError, pickle.UnpicklingError) as error:
+        except (KeyError, RuntimeError) as error:
             raise InputError(
                 f"{file} does not hold all the weights of a {self.architecture()} ({error})."
             ) from error

@@ -1,12 +1,9 @@
 """SAM-Med3D, from its makers' checkpoint."""
 
-import argparse
-import pickle
 from collections.abc import Iterator
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -17,22 +14,12 @@ from survbind.encoders.store import content_key
 from survbind.encoders.tiles import Precision
 from survbind.encoders.vit3d import Vit3d
 from survbind.encoders.volumes import WINDOW, VolumeEncoder, VolumeModel, Window
-from survbind.encoders.weights import fingerprint, model_file
+from survbind.encoders.weights import fingerprint, model_file, read_checkpoint
 from survbind.errors import InputError
 from survbind.precision import fast_dtype
 
 _CHECKPOINT = "sam_med3d_turbo.pth"
 _PREFIX = "image_encoder."
-# Plain data that the training script saves beside the weights: its options, and NumPy's floats.
-_SCALAR = np.float64().__reduce__()[0]
-_HARMLESS: list[Any] = [
-    argparse.Namespace,
-    _SCALAR,
-    (_SCALAR, "numpy.core.multiarray.scalar"),
-    np.dtype,
-    np.dtypes.Float32DType,
-    np.dtypes.Float64DType,
-]
 
 
 class SamMed3D(VolumeEncoder):
@@ -64,19 +51,13 @@ class SamMed3D(VolumeEncoder):
 
 def _read_network(file: Path) -> Vit3d:
     try:
-        with torch.serialization.safe_globals(_HARMLESS):
-            saved = torch.load(file, map_location="cpu", weights_only=True)["model_state_dict"]
+        saved = read_checkpoint(file)["model_state_dict"]
         state = {k.removeprefix(_PREFIX): v for k, v in saved.items() if k.startswith(_PREFIX)}
         channels, width = state["neck.0.weight"].shape[:2]
         with torch.device("meta"):
             network = Vit3d(width, width // state["blocks.0.attn.rel_pos_d"].shape[1], channels)
         network.load_state_dict(state, assign=True)
-    except pickle.UnpicklingError as error:
-        raise InputError(
-            f"{file} is damaged, or holds Python objects that are unsafe to load. Download it "
-            "again, or save its `model_state_dict` alone under that key."
-        ) from error
-    except (LookupError, RuntimeError, EOFError, OSError) as error:
+    except (LookupError, RuntimeError) as error:
         raise InputError(
             f"{file} does not hold all the weights of SAM-Med3D's vit_b_ori ({str(error)[:300]}). "
             f"Give {_CHECKPOINT}, downloaded in full."

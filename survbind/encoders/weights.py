@@ -1,13 +1,29 @@
 """Finding a pretrained model's files, and telling one set of weights from another."""
 
+import argparse
 import hashlib
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from safetensors.torch import load_file
 
 from survbind.errors import InputError
 
 _SETTINGS = ["*.json", "*.txt", "*.model"]
 _WEIGHTS = ["*.safetensors", "*.bin"]  # in order of preference
+# Plain data that training scripts save beside the weights: their options, and NumPy's floats.
+_SCALAR = np.float64().__reduce__()[0]
+_HARMLESS: list[Any] = [
+    argparse.Namespace,
+    _SCALAR,
+    (_SCALAR, "numpy.core.multiarray.scalar"),
+    np.dtype,
+    np.dtypes.Float32DType,
+    np.dtypes.Float64DType,
+]
 
 
 def model_folder(name: str) -> Path:
@@ -63,6 +79,20 @@ def model_file(name: str, filename: str) -> Path:
     )
 
 
+def read_checkpoint(file: Path) -> dict[str, Any]:
+    """A file of `torch.save` or safetensors, without running anything in it."""
+    try:
+        if file.suffix == ".safetensors":
+            return load_file(file)
+        with torch.serialization.safe_globals(_HARMLESS):
+            return dict(torch.load(file, map_location="cpu", weights_only=True))
+    except Exception as error:  # the unpickler raises whatever a damaged file leads it to
+        raise InputError(
+            f"{file} is damaged, or holds Python objects that are unsafe to load. Download it "
+            "again, or save its weights alone."
+        ) from error
+
+
 def fingerprint(folder: Path) -> str:
     """A hash of the weights, configuration and vocabulary, wherever they are stored."""
     files = weight_files(folder) + [f for pattern in _SETTINGS for f in folder.glob(pattern)]
@@ -77,7 +107,7 @@ def weight_files(folder: Path) -> list[Path]:
     """A model's weights. A model that is one file is its own."""
     if folder.is_file():
         return [folder]
-    return next((files for pattern in _WEIGHTS if (files := list(folder.glob(pattern)))), [])
+    return next((files for pattern in _WEIGHTS if (files := sorted(folder.glob(pattern)))), [])
 
 
 @lru_cache
