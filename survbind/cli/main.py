@@ -7,6 +7,8 @@ import logging
 import shlex
 import sys
 from collections.abc import Sequence
+from importlib.metadata import version
+from itertools import pairwise
 from pathlib import Path
 
 from survbind import api
@@ -31,6 +33,9 @@ _CONFIGURED = {
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = _parser()
     options, rest = parser.parse_known_args(arguments)
+    if options.command is None:
+        parser.print_help(sys.stderr)
+        return 2
     if rest and options.command in _PLAIN:
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
     _log_to_console()
@@ -51,7 +56,8 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         "survbind", description="Survival prediction from incomplete clinical data."
     )
-    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    parser.add_argument("--version", action="version", version=f"survbind {version('survbind')}")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND")
     for name, purpose in _CONFIGURED.items():
         commands.add_parser(name, help=purpose, add_help=False)
 
@@ -72,8 +78,9 @@ def _parser() -> argparse.ArgumentParser:
     demo.add_argument("--only", choices=_MODELS, help="run one of the models")
     simulate = commands.add_parser("simulate", help="write a simulated cohort with a known hazard")
     simulate.add_argument("directory", type=Path)
-    simulate.add_argument("--chest", action="store_true", help="chest X-rays, for MRANet")
-    simulate.add_argument("--raw", action="store_true", help="slides and scans, not their features")
+    kind = simulate.add_mutually_exclusive_group()
+    kind.add_argument("--chest", action="store_true", help="chest X-rays, for MRANet")
+    kind.add_argument("--raw", action="store_true", help="slides and scans, not their features")
     simulate.add_argument("--seed", type=_count, default=0)
     simulate.add_argument("--signal", choices=["linear", "focal"], default="linear")
     for command in (demo, simulate):
@@ -149,6 +156,7 @@ _PLAIN = {"evaluate": _evaluate, "init": _init, "simulate": _simulate}
 
 def _run_configured(options: argparse.Namespace, rest: list[str]) -> int:
     if options.command != "demo":
+        _require_options(rest)
         result = api.run_command(options.command, rest)
         return 0 if result is None else show(options.command, result)
     reports = []
@@ -160,6 +168,18 @@ def _run_configured(options: argparse.Namespace, rest: list[str]) -> int:
     if len(reports) > 1:
         print("", *reports, sep="\n")
     return 0
+
+
+def _require_options(arguments: list[str]) -> None:
+    """`init` takes a bare path and `--table`, so people try both with the other commands."""
+    if any(argument.partition("=")[0] == "--table" for argument in arguments):
+        raise InputError("This command takes its table as --data.table FILE.")
+    for before, argument in pairwise(["", *arguments]):
+        if not argument.startswith("-") and (not before.startswith("-") or "=" in before):
+            raise InputError(
+                f"'{argument}' follows no option. Put --config, --run or --data.table before a "
+                "path, and quotes around a value with spaces, as in --data.horizons '[365, 730]'."
+            )
 
 
 class _Console(logging.Handler):

@@ -103,7 +103,6 @@ class TableDataModule(LightningDataModule, ABC):
         self.timeline = Timeline(time_unit, baseline, date_order, [*times, *self.acquired.values()])
         codes = event_values, censored_values, competing_values
         self.endpoint = Endpoint(times, self.event, *codes, self.timeline)
-        self.event_values, self.censored_values = event_values, censored_values
         self.time_unit = time_unit
         self.horizons = sorted(set(horizons or []))
         self.fold, self.folds, self.group, self.split, self.seed = fold, folds, group, split, seed

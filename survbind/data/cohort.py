@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -57,7 +58,8 @@ class Cohort:
         for column, own in patterns.items():
             pattern = ", ".join(own)
             if column in table:
-                log.warning("%s has a column '%s', so %s is not used.", table.path, column, pattern)
+                tell = log.warning if required else log.info
+                tell("%s has a column '%s', so %s is not used.", table.path, column, pattern)
                 continue
             matches = match_files(own, self.listed_ids, table.path.parent)
             where = f"data.files.{column} ({pattern}, beside {table.path})"
@@ -67,12 +69,15 @@ class Cohort:
                     "the pattern stricter."
                 )
             if not matches.files:
-                tell = problems.report if required else log.warning
-                tell(f"{where} matches no patient's file. Check the pattern, and the ids.")
-            if matches.unmatched:
+                (problems.report if required else log.warning)(
+                    f"{where} matches no patient's file. Check the pattern and the ids, or name "
+                    f"the files in a column '{column}'."
+                )
+            # New patients' files often lie among everyone else's.
+            if unmatched := [f for f in matches.unmatched if required or self._may_own(f)]:
                 log.warning(
                     "%s: %d files match no id, and are left out. The first: %s.",
-                    *(where, len(matches.unmatched), ", ".join(matches.unmatched[:5])),
+                    *(where, len(unmatched), ", ".join(unmatched[:5])),
                 )
             cells = np.array([";".join(matches.files.get(id_, [])) for id_ in self.ids], object)
             table = replace(
@@ -95,6 +100,14 @@ class Cohort:
             )
         row_of = {id_: row for row, id_ in enumerate(ids)}
         return side.take(np.array([row_of.get(id_, -1) for id_ in self.ids], dtype=int))
+
+    def _may_own(self, file: str) -> bool:
+        name = label_key(file)
+        return any(id_ in name for id_ in self._loose_ids)
+
+    @cached_property
+    def _loose_ids(self) -> set[str]:
+        return set(map(loose_id, self.listed_ids))
 
     def _refuse_respelled_ids(self, side: Table, unknown: np.ndarray) -> None:
         """A spreadsheet turns 007 into 7, and that patient would silently lose the modality."""

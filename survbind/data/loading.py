@@ -99,7 +99,9 @@ class Sources:
                 if not inspected:
                     continue
             if name in use and (empty := (self.listed[name] & ~inputs[name].present).sum()):
-                log.warning("%s: %d patients have only empty files, and so lack it.", name, empty)
+                log.warning(
+                    "%s: patients who lack it, as their files give nothing: %d.", name, empty
+                )
             values = inputs[name].values
             if self._is_training and isinstance(modality, Columns) and isinstance(values, Records):
                 screen_columns(table, modality.names(schema), values, self.cohort.outcomes)

@@ -27,10 +27,21 @@ MISSING = frozenset(
 # These can be a category (no treatment, receptor-negative), but never a number or a file.
 MISSING_VALUE = MISSING | {"none", "-", ".", "\N{EN DASH}", "\N{EM DASH}"}
 
+UNNAMED = "???"
+"""What `init` writes for a column that only the user can name."""
+
+
+def missing_column(path: Path, column: str, header: list[str]) -> InputError:
+    hint = suggestion(column, header) if any(header) else "It is empty."
+    if column == UNNAMED:
+        return InputError(f"Replace each {UNNAMED} in the config with a column of {path}. {hint}")
+    remedy = "Correct the name in the config, or add the column."
+    return InputError(f"{path} has no column '{column}'. {hint} {remedy}")
+
 
 def column_key(name: str) -> str:
     """What two spellings of a header have in common: `Patient ID` is `patient_id`."""
-    return re.sub(r"[\s_]+", "_", _folded(name).strip())
+    return re.sub(r"[\s_]+", "_", folded(name).strip())
 
 
 @dataclass(frozen=True)
@@ -73,10 +84,7 @@ class Table:
     def raw(self, column: str) -> np.ndarray:
         positions = self._positions.get(column_key(column))
         if not positions:
-            raise InputError(
-                f"{self.path} has no column '{column}'. {suggestion(column, self.header)} "
-                "Correct the name in the config, or add the column."
-            )
+            raise missing_column(self.path, column, self.header)
         # Headers that differ only in case, as gene symbols can, are told apart by their spelling.
         positions = [p for p in positions if self.header[p] == column] or positions
         if len(positions) > 1:
@@ -152,10 +160,10 @@ def _some(items: Sequence[object] | np.ndarray, most: int) -> str:
     return ", ".join(map(str, items[:most])) + rest
 
 
-def _folded(text: str) -> str:
+def folded(text: str) -> str:
     """Without case, and with one spelling of each accented or full-width letter."""
     return unicodedata.normalize("NFKC", text).casefold()
 
 
 def label_key(cell: object) -> str:
-    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", " ".join(_folded(str(cell)).split()))
+    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", " ".join(folded(str(cell)).split()))

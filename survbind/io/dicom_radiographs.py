@@ -5,29 +5,16 @@ from pathlib import Path
 
 import numpy as np
 import pydicom
-from pydicom.pixels import apply_color_lut, apply_modality_lut, get_decoder
-from pydicom.uid import (
-    ExplicitVRLittleEndian,
-    ImplicitVRLittleEndian,
-    JPEG2000TransferSyntaxes,
-    JPEGExtended12Bit,
-    UncompressedTransferSyntaxes,
-)
+from pydicom.pixels import apply_color_lut, apply_modality_lut
 
 from survbind.errors import InputError
+from survbind.io.dicom import decode_pixels
 
 # Projection radiography, and the codes that digitised film and converted pictures carry.
 _MODALITIES = {"CR", "DX", "DR", "RG", "SC", "OT"}
 _CHEST = re.compile(r"CHEST|THORA|TORA|LUNG|PULM|RIB|HEART|MEDIAST|BRUST|CXR|PORT|UNKNOWN")
 _NOT_FRONTAL = re.compile(r"\b(LL|RL|RLO|LLO|[LR][AP]O|LAT|LATERAL|OBL|OBLIQUE|SWIMMERS)\b")
 _LUMA = np.array([0.299, 0.587, 0.114], dtype=np.float32)
-
-
-def is_dicom(path: Path) -> bool:
-    with path.open("rb") as file:
-        start = file.read(132)
-    # Old archives omit the preamble, and begin with a tag of group 2 or 8.
-    return start[128:] == b"DICM" or start[:2] in (b"\x02\x00", b"\x08\x00")
 
 
 def dicom_shape(path: Path) -> tuple[int, int]:
@@ -85,28 +72,3 @@ def _why_not_a_frontal_chest(dataset: pydicom.Dataset) -> str | None:
     if (orientation := dataset.get("PatientOrientation")) and orientation[0][:1] in ("A", "P"):
         return f"its PatientOrientation, {'/'.join(orientation)}, is that of a lateral view"
     return None
-
-
-def decode_pixels(path: Path, dataset: pydicom.FileDataset) -> np.ndarray:
-    if "TransferSyntaxUID" not in dataset.file_meta:
-        implicit = dataset.original_encoding[0]
-        dataset.file_meta.TransferSyntaxUID = (
-            ImplicitVRLittleEndian if implicit else ExplicitVRLittleEndian
-        )
-    syntax = dataset.file_meta.TransferSyntaxUID
-    try:
-        decoders = set(get_decoder(syntax).available_plugins)
-    except NotImplementedError:
-        decoders = set()
-    packages = "python-gdcm"
-    if syntax == JPEGExtended12Bit and dataset.BitsStored > 8:
-        # The other decoders take this syntax at 8 bits only.
-        decoders, packages = decoders & {"pylibjpeg"}, "pylibjpeg pylibjpeg-libjpeg"
-    elif syntax in JPEG2000TransferSyntaxes:
-        packages = "pylibjpeg pylibjpeg-openjpeg"
-    if not decoders and syntax not in UncompressedTransferSyntaxes:
-        raise InputError(
-            f"{path} is compressed as '{syntax.name}', which no installed package decodes. "
-            f"Try `pip install {packages}`, or export it uncompressed."
-        )
-    return dataset.pixel_array

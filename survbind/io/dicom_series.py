@@ -11,7 +11,7 @@ import pydicom
 from pydicom.pixels import apply_modality_lut
 
 from survbind.errors import InputError
-from survbind.io.dicom_radiographs import decode_pixels, is_dicom
+from survbind.io.dicom import decode_pixels, is_dicom
 from survbind.io.scan import LPS_TO_RAS, Scan
 
 _MOST_FILES = 20_000

@@ -8,7 +8,6 @@ from typing import Any
 
 import h5py
 import numpy as np
-import torch
 
 from survbind.errors import InputError
 from survbind.io.atomic import atomic_path
@@ -92,6 +91,8 @@ def _read_hdf5(path: Path) -> np.ndarray:
 
 
 def _read_torch(path: Path) -> np.ndarray:
+    import torch
+
     content = torch.load(path, map_location="cpu", weights_only=True)
     if isinstance(content, Mapping):
         content = _named_features(path, content)
@@ -105,3 +106,4 @@ _READERS: dict[str, Callable[[Path], np.ndarray]] = {
     ".pth": _read_torch,
     ".npy": np.load,
 }
+SUFFIXES = tuple(_READERS)

@@ -18,6 +18,7 @@ EventCodes = Sequence[str | int | bool]
 
 # In a column of such a name, 1 often means that there was no event.
 REVERSIBLE = re.compile("cens|cnsr|alive|living|survived|survivor", re.IGNORECASE)
+_WORDS = {True: ("yes", "y"), False: ("no", "n")}
 # It is often censored patients who are left half blank, so dropping them would bias a study.
 _FILL_IN = "Fill it in (last follow-up and 0, if censored), or clear both to leave the patient out."
 
@@ -133,8 +134,8 @@ class Endpoint:
             (codes != "") & ~(event | censored | competing),
             self.event,
             "is not a declared event code" if declared else "is not 1 (event) or 0 (censored)",
-            "Correct it, or declare codes with --data.event_values, --data.censored_values and "
-            "--data.competing_values.",
+            "Correct it, or declare codes, as in --data.event_values '[dead]' "
+            "--data.censored_values '[alive]'. There is --data.competing_values too.",
         )
         return event, competing
 
@@ -157,5 +158,5 @@ def _filled(table: Table, column: str) -> np.ndarray:
 
 def _spellings(codes: EventCodes) -> list[str]:
     """YAML reads a bare `yes` as true, so each stands for the other."""
-    words = [("no", "yes")[code] for code in codes if isinstance(code, bool)]
+    words = [word for code in codes if isinstance(code, bool) for word in _WORDS[code]]
     return [*map(label_key, codes), *words]

@@ -8,7 +8,8 @@ import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from survbind.errors import InputError
-from survbind.io.dicom_radiographs import dicom_pixels, dicom_shape, is_dicom
+from survbind.io.dicom import is_dicom
+from survbind.io.dicom_radiographs import dicom_pixels, dicom_shape
 
 # Percentiles, so that a burnt-in marker or a dead pixel does not set the contrast.
 _BLACK_AND_WHITE = (0.5, 99.5)

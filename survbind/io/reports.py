@@ -11,6 +11,7 @@ from survbind.io.text import read_text
 MAX_CHARACTERS = 5_000_000
 MAX_PDF_PAGES = 2_000
 MAX_PDF_BYTES = 500 * 10**6
+FEWEST_WORDS = 6  # a shorter cell is more likely a category or a remark than a report
 
 SUFFIXES = (".txt", ".text", ".md", ".pdf")
 OTHER_FORMATS = (".doc", ".docx", ".rtf", ".odt", ".html", ".xml", ".json")

@@ -5,6 +5,7 @@ import io
 import zipfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import pandas as pd
 
@@ -15,8 +16,16 @@ from survbind.io.text import read_text
 MAX_BYTES = 2 * 10**9
 MAX_CELLS = 250 * 10**6
 
-Readings = Iterator[tuple[str, Iterator[list[str]]]]
-"""Each separator or sheet that might hold the table, and its rows."""
+
+class Reading(NamedTuple):
+    """The rows under one separator, or those of one sheet, which might hold the table."""
+
+    rows: Iterator[list[str]]
+    separator: str = ""
+    sheet: str = ""
+
+
+Readings = Iterator[Reading]
 
 
 def readings(path: Path) -> Readings:
@@ -39,7 +48,7 @@ def _delimited(path: Path) -> Readings:
     text = read_text(path)
     csv.field_size_limit(max(csv.field_size_limit(), len(text) + 10))
     for separator in ",;\t|":
-        yield separator, _split(path, text, separator)
+        yield Reading(_split(path, text, separator), separator)
 
 
 def _split(path: Path, text: str, separator: str) -> Iterator[list[str]]:
@@ -65,8 +74,8 @@ def _excel(path: Path) -> Readings:
         raise
     except Exception as error:
         raise InputError(f"{path} cannot be read ({error}). Save it as .xlsx or CSV.") from error
-    for sheet in sheets.values():
-        yield "", _as_text(sheet.itertuples(index=False))
+    for name, sheet in sheets.items():
+        yield Reading(_as_text(sheet.itertuples(index=False)), sheet=name)
 
 
 def _parquet(path: Path) -> Readings:
@@ -79,7 +88,7 @@ def _parquet(path: Path) -> Readings:
     except (OSError, ValueError) as error:
         raise InputError(f"{path} is not a Parquet file ({error}). Export it again.") from error
     frame = frame.reset_index(drop=frame.index.names == [None])
-    yield "", _as_text([list(frame.columns), *frame.itertuples(index=False)])
+    yield Reading(_as_text([list(frame.columns), *frame.itertuples(index=False)]))
 
 
 def _as_text(rows: Iterable[Sequence[object]]) -> Iterator[list[str]]:

@@ -1,5 +1,6 @@
 """Reading tables as people save them, and writing ones that are safe to open."""
 
+import logging
 import re
 from collections.abc import Iterator
 from contextlib import suppress
@@ -11,9 +12,9 @@ import numpy as np
 import pandas as pd
 
 from survbind import problems
-from survbind.errors import InputError, suggestion
+from survbind.errors import InputError
 from survbind.io.atomic import write_text
-from survbind.io.cells import MISSING_VALUE, Table, column_key, label_key
+from survbind.io.cells import MISSING_VALUE, Table, column_key, label_key, missing_column
 from survbind.io.sheets import readings
 
 __all__ = [
@@ -27,6 +28,8 @@ __all__ = [
     "write_table",
 ]
 
+log = logging.getLogger(__name__)
+
 _HEADER_SEARCH_ROWS = 30
 _FORMULA = re.compile(r"^('*[=+\-@\t\r])")
 _ESCAPED_FORMULA = re.compile(r"^'('*[=+\-@\t\r])")
@@ -34,26 +37,51 @@ _ESCAPED_FORMULA = re.compile(r"^'('*[=+\-@\t\r])")
 
 def read_table(path: Path, key: str, *alternatives: str) -> Table:
     """Read the table whose header is the first row that names `key`, or one of the others."""
+    keys = set(map(column_key, [key, *alternatives]))
     seen: list[str] = []
-    for separator, rows in readings(path):
-        numbered = enumerate(rows, start=1)
+    sheets: dict[str, Table] = {}
+    for reading in readings(path):
+        numbered = enumerate(reading.rows, start=1)
         for _, row in _top(numbered):
-            if not set(map(column_key, [key, *alternatives])).isdisjoint(map(column_key, row)):
+            if not keys.isdisjoint(map(column_key, row)):
                 table = _collect(path, [name.strip() for name in row], numbered)
-                return replace(table, separator=separator)
+                sheets[reading.sheet] = replace(table, separator=reading.separator)
+                break
             if not seen or (len(seen) == 1 and len(row) > 1):
                 seen = row
-    hint = suggestion(key, seen) if any(seen) else "It is empty."
-    raise InputError(
-        f"{path} has no column '{key}'. {hint} Correct the name in the config, or add the column."
-    )
+        if sheets and not reading.sheet:
+            break
+    if not sheets:
+        raise missing_column(path, key, seen)
+    if not (filled := {name: table for name, table in sheets.items() if len(table)}):
+        raise InputError(f"{path} has a header but no rows. Add one for each patient.")
+    return _first_of_data(filled, keys)
+
+
+def _first_of_data(sheets: dict[str, Table], keys: set[str]) -> Table:
+    """The first sheet that is no legend. Below the key, a legend lists another sheet's columns."""
+
+    def is_legend(sheet: Table) -> bool:
+        below = sheet.cells[:, [column_key(name) in keys for name in sheet.header]]
+        others = [other for other in sheets.values() if other is not sheet]
+        listed = [any(cell in other for other in others) for cell in filter(None, below.flat)]
+        return 2 * sum(listed) > len(listed)
+
+    name, *rest = [name for name in sheets if not is_legend(sheets[name])] or sheets
+    if alike := [other for other in rest if sheets[other].header == sheets[name].header]:
+        log.warning(
+            "%s: only the sheet '%s' is read, and '%s' has the same columns. If both hold your "
+            "patients, put them in one sheet.",
+            *(sheets[name].path, name, alike[0]),
+        )
+    return sheets[name]
 
 
 def likely_header(path: Path) -> list[str]:
     """For when no column's name is known: the first row that is about as full as any."""
     headers = []
-    for _, rows in readings(path):
-        top = [[cell for cell in row if cell.strip()] for _, row in _top(enumerate(rows))]
+    for reading in readings(path):
+        top = [[cell for cell in row if cell.strip()] for _, row in _top(enumerate(reading.rows))]
         if fullest := max(map(len, top), default=0):
             headers.append(next(row for row in top if len(row) > fullest / 2))
     if not headers:
@@ -79,8 +107,6 @@ def _collect(path: Path, header: list[str], rows: Iterator[tuple[int, list[str]]
         elif any(row):
             cells.append(row[: len(header)] + [""] * (len(header) - len(row)))
             numbers.append(number)
-    if not cells:
-        raise InputError(f"{path} has a header but no rows.")
     return Table(path, header, np.array(cells, dtype=object), np.array(numbers))
 
 

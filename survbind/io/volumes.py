@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from survbind.errors import InputError
-from survbind.io.dicom_radiographs import is_dicom
+from survbind.io.dicom import is_dicom
 from survbind.io.dicom_series import open_series, series_files
 from survbind.io.scan import Scan
 

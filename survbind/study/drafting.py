@@ -47,7 +47,7 @@ def draft_data(
     taken += [draft.settings.get(key) or "" for key in ("event", "baseline")]
     free = [c for c in roles.columns_of(table) if column_key(c) not in map(column_key, taken)]
     kinds = {
-        c: kind for c in free if not names_an_outcome(c) and (kind := kind_of_column(table, c))
+        c: kind for c in free if roles.may_be_an_input(c) and (kind := kind_of_column(table, c))
     }
     # A folder takes the place of a column of files that has its name.
     taken += [name for name in folders if kinds.pop(name, None)]

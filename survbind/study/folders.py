@@ -7,37 +7,40 @@ from collections import Counter
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
+import pydicom
+
 from survbind.errors import InputError
+from survbind.io import features, reports
+from survbind.io.dicom import is_dicom
+from survbind.io.paths import paths_in
 from survbind.io.patterns import ID, match_files
-from survbind.io.reports import SUFFIXES as REPORT_SUFFIXES
 from survbind.io.tables import MISSING_VALUE, Table
 
 # Each kind is named after the class that reads it. Pictures and DICOM depend on the study.
 _SUFFIXES = {
     "Slides": (".svs", ".ndpi", ".mrxs", ".scn", ".bif", ".vms", ".svslide", ".tif", ".tiff"),
     "Volumes": (".nii", ".nii.gz", ".nrrd", ".nhdr"),
-    "Features": (".h5", ".hdf5", ".pt", ".pth", ".npy"),
-    "Text": REPORT_SUFFIXES,
+    "Features": features.SUFFIXES,
+    "Text": reports.SUFFIXES,
     "Pictures": (".png", ".jpg", ".jpeg"),
     "Dicom": (".dcm", ".dicom"),
 }
 _KIND_OF = {suffix: kind for kind, suffixes in _SUFFIXES.items() for suffix in suffixes}
 _DICOM_KINDS = {"SM": "Slides", "CR": "Pictures", "DX": "Pictures"}
-_WORDS_OF_A_REPORT = 6
 
 
 def kind_of_column(table: Table, column: str) -> str | None:
     """The kind of files that the cells name, `Text` for free text, or None."""
     cells = [cell for cell in table.text(column, MISSING_VALUE) if cell][:200]
-    paths = [table.path.parent / cell.replace("\\", "/").split(";")[0].strip() for cell in cells]
+    paths = [path for cell in cells for path in paths_in(cell, table.path.parent)[:1]]
     kinds = Counter(_KIND_OF.get(_suffix(path).lower()) for path in paths)
-    if 2 * kinds.pop(None, 0) < len(cells):
+    if 2 * kinds.pop(None, 0) < len(paths):
         kind = kinds.most_common(1)[0][0]
         return _dicom_kind(paths[0]) if kind == "Dicom" else kind
     if any(map(os.path.isdir, paths)) and all("/" in c.replace("\\", "/") for c in cells):
         return "Volumes"
     words = sum(len(cell.split()) for cell in cells)
-    return "Text" if words >= _WORDS_OF_A_REPORT * len(cells) > 0 else None
+    return "Text" if words >= reports.FEWEST_WORDS * len(cells) > 0 else None
 
 
 def survey_folder(folder: Path, ids: Collection[str], base: Path) -> tuple[str, list[str]]:
@@ -116,14 +119,10 @@ def _suffix(path: Path) -> str:
 
 
 def _kind_of_file(path: Path) -> str | None:
-    from pydicom.misc import is_dicom
-
     return _KIND_OF.get(_suffix(path).lower()) or ("Dicom" if is_dicom(path) else None)
 
 
 def _dicom_kind(path: Path) -> str:
-    import pydicom
-
     try:
         modality = pydicom.dcmread(path, stop_before_pixels=True, force=True).get("Modality")
     except Exception:  # `check` says what is wrong with it

@@ -7,13 +7,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from survbind.errors import InputError
+from survbind.io.cells import UNNAMED
 from survbind.io.dates import looks_like_dates
 from survbind.io.durations import unit_in_header, units_in_cells
 from survbind.io.headers import ENDPOINTS, header_words, names_an_outcome
 from survbind.io.outcomes import REVERSIBLE
 from survbind.io.tables import MISSING_VALUE, Table, column_key, label_key
-
-UNKNOWN = "???"
 
 _ID = r"\b(id|mrn|barcode|pid|usubjid)\b|^(patient|case|subject|participant) ?(id|no|number)?$"
 _PERSON = r"pat|case|subj|participant|person"
@@ -24,7 +23,15 @@ _NO_DEATH = r"alive|living|censored"
 _RELAPSE = r"relaps|recur|progress"
 _EVENT = rf"event|stat|outcome|cens|cnsr|mortal|surviv|{_DEATH}|{_NO_DEATH}|{_RELAPSE}"
 _SITE = r"^(site|hospital|cent(er|re)|institution)$"
-_NOT_AN_INPUT = rf"{_ID}|\b(fold|split|unnamed|date|time|duration)\b|^(index|set|row)$"
+_IDENTIFIER = (
+    r"\b(accession|phone|telephone|zip|postcode|ssn|nhs|initials|surname)\b"
+    r"|\b(hospital|record|chart|study|serial) (no|nr|number)\b|^(no|nr|number)$"
+)
+# What is jotted down about a patient is often how their follow-up ended.
+_REMARKS = r"^(comments?|remarks?|address|((patient|first|last|full) )?name)$"
+_NOT_AN_INPUT = (
+    rf"{_ID}|{_IDENTIFIER}|\b(fold|split|unnamed|date|time|duration)\b|^(index|set|row)$"
+)
 _MOST_CATEGORIES = 20
 
 
@@ -37,7 +44,7 @@ class Draft:
 
     def choose(self, key: str, candidates: list[str], what: str) -> str | None:
         """Set `key` if there is exactly one candidate."""
-        self.settings[key] = candidates[0] if len(candidates) == 1 else UNKNOWN
+        self.settings[key] = candidates[0] if len(candidates) == 1 else UNNAMED
         if len(candidates) == 1:
             return candidates[0]
         among = f" It may be {' or '.join(candidates)}." if candidates else ""
@@ -104,6 +111,10 @@ def draft_outcome(draft: Draft, table: Table, given: Mapping[str, Any], usual: l
         )
 
 
+def may_be_an_input(column: str) -> bool:
+    return not names_an_outcome(column) and not _says(_REMARKS, column)
+
+
 def site_columns(table: Table) -> list[str]:
     """A hospital is for scoring within. As an input, it rewards learning where a patient was."""
     return [column for column in columns_of(table) if _says(_SITE, column)]
@@ -118,7 +129,7 @@ def clinical_columns(table: Table, taken: list[str]) -> tuple[dict[str, list[str
             continue
         kinds = len(_codes(table, column))
         timed = unit_in_header(column) and not _says(r"\bage\b|pack", column)
-        unfit = names_an_outcome(column) or timed or _says(_NOT_AN_INPUT, column)
+        unfit = not may_be_an_input(column) or timed or _says(_NOT_AN_INPUT, column)
         if unfit or kinds < 2 or looks_like_dates(table, column):
             others.append(column)
         elif is_numeric(table, column):
@@ -154,7 +165,16 @@ def _draft_codes(draft: Draft, table: Table, column: str, given: Mapping[str, An
         draft.settings |= declared
     elif died and lived and len(died + lived) == len(codes):
         draft.settings |= {"event_values": died, "censored_values": lived}
-    elif REVERSIBLE.search(column) or set(codes) - {"0", "1", "true", "false", "yes", "no"}:
+    elif REVERSIBLE.search(column) or set(codes) - {
+        "0",
+        "1",
+        "true",
+        "false",
+        "yes",
+        "no",
+        "y",
+        "n",
+    }:
         draft.settings |= {"event_values": None, "censored_values": None}
         draft.doubts["event_values"] = (
             f"Say which of {', '.join(codes[:8])} in '{column}' mean an event, and which do not."

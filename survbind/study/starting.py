@@ -4,7 +4,7 @@ import json
 import logging
 import re
 import textwrap
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -97,6 +97,7 @@ def init(
 
     from survbind.study.drafting import draft_data
 
+    _require_new([config])
     path = Path(table).expanduser().absolute()
     path = path.parent.resolve() / path.name
     draft = draft_data(path, folders or {}, given, data["init_args"], chest)
@@ -108,10 +109,14 @@ def init(
     return config
 
 
-def _write_new(contents: dict[Path, str]) -> None:
-    for path in contents:
+def _require_new(paths: Iterable[Path]) -> None:
+    for path in paths:
         if path.exists():
             raise InputError(f"{path} exists, and is never replaced. Choose another directory.")
+
+
+def _write_new(contents: dict[Path, str]) -> None:
+    _require_new(contents)
     for path, text in contents.items():
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("x", encoding="utf-8", newline="\n") as file:

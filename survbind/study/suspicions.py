@@ -20,6 +20,7 @@ log = logging.getLogger(__name__)
 
 _ASSAY_WIDTH = 200  # beyond it, names are those of genes and gaps are not a clinician's
 _FALSE_ALARMS = 0.01
+_MOST_DESCRIBED = 5
 
 
 def warn_of_likely_leakage(data: TableDataModule) -> None:
@@ -78,15 +79,20 @@ def _informative_gaps(data: TableDataModule) -> None:
     known = ~np.isnan(patients.time)
     event = patients.event[known]
     gaps = {what: gap[known] for what, gap in gaps.items() if 0 < gap[known].sum() < len(event)}
+    found = []
     for what, gap in gaps.items():
         cells = [[event[part].sum(), (~event[part]).sum()] for part in (gap, ~gap)]
-        if fisher_exact(cells).pvalue < _FALSE_ALARMS / len(gaps):
-            log.warning(
-                "Missingness predicts the event: %d of the %d patients who lack %s had it "
-                "(%.0f%%), against %.0f%% of the rest. That is leakage if the outcome decided what "
-                "was recorded.",
-                *(cells[0][0], gap.sum(), what, 100 * event[gap].mean(), 100 * event[~gap].mean()),
-            )
+        if (chance := fisher_exact(cells).pvalue) < _FALSE_ALARMS / len(gaps):
+            found.append((chance, what, gap))
+    found.sort(key=lambda own: (own[1].startswith("column"), own[0]))
+    for _, what, gap in found[:_MOST_DESCRIBED]:
+        log.warning(
+            "Missingness predicts the event: %d of the %d patients who lack %s had it (%.0f%%), "
+            "against %.0f%% of the rest. That is leakage if the outcome decided what was recorded.",
+            *(event[gap].sum(), gap.sum(), what, 100 * event[gap].mean(), 100 * event[~gap].mean()),
+        )
+    if rest := [what.removeprefix("column ") for _, what, _ in found[_MOST_DESCRIBED:]]:
+        log.warning("So do the gaps of %d more: %s.", len(rest), ", ".join(rest))
 
 
 def _repeated_reports(data: CohortDataModule) -> None:

@@ -16,7 +16,7 @@ def start_cohort(folder: Path, patients: int) -> None:
     """Mark the folder as simulated, unless it holds files that could be real."""
     if patients < 1:
         raise InputError("A simulated cohort needs at least one patient.")
-    if folder.exists() and any(folder.iterdir()) and not (folder / _MARK).exists():
+    if (folder.is_file() or any(folder.glob("*"))) and not (folder / _MARK).exists():
         raise InputError(
             f"{folder} holds files that are not a simulated cohort. Choose another folder."
         )

@@ -1,5 +1,9 @@
+import shutil
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
+import pydicom
 import pytest
 from helpers import portable_studies, save_table
 from PIL import Image
@@ -72,3 +76,26 @@ def test_half_of_a_tasks_columns_is_a_mistake(table, column):
 def test_a_missing_box_file_is_an_error(table):
     with pytest.raises(InputError, match=r"lost\.csv"):
         load(table, boxes="lost.csv")
+
+
+def test_a_misspelled_task_is_named(table, caplog):
+    data = load(table, report="finding", time="days", event="died")
+    assert not data.patients.has_report.any()
+    assert "no column 'finding', so no study has a report. Did you mean 'findings'" in caplog.text
+    assert "no column 'days', so no study has an outcome" in caplog.text
+
+
+def test_a_folder_gives_its_images_as_an_archive_exports_them(table):
+    Path("new").mkdir()
+    shutil.copy(table.image[0], "new/a.png")
+    image = pydicom.Dataset()
+    image.set_pixel_data(np.asarray(Image.open(table.image[1])), "MONOCHROME2", 8)
+    image.SOPClassUID = pydicom.uid.ComputedRadiographyImageStorage
+    for name in ("IM0001", "DICOMDIR"):
+        image.save_as(f"new/{name}", enforce_file_format=True)
+    for name in ("._a.png", "README"):
+        Path("new", name).write_text("no image")
+    for source, names in (("new", ["IM0001", "a.png"]), ("new/IM0001", ["IM0001"])):
+        data = ChestXrayDataModule(source)
+        data.load(labelled=False)
+        assert data.cohort.ids.tolist() == names

@@ -7,6 +7,7 @@ import numpy as np
 
 from survbind.data.chest.imagenome import read_scene_graphs
 from survbind.errors import InputError, suggestion
+from survbind.io.paths import paths_in
 from survbind.io.radiographs import radiograph_shape
 from survbind.io.tables import MISSING_VALUE, Table, read_table
 from survbind.radiology.regions import REGIONS
@@ -65,10 +66,8 @@ def read_boxes(source: Path, images: Sequence[Path | None]) -> np.ndarray:
 def _files(table: Table) -> list[Path]:
     cells = table.text("image")
     table.forbid(cells == "", "image", "names no image", "Give the image's path.")
-    resolved = {
-        cell: (table.path.parent / Path(cell.replace("\\", "/")).expanduser()).resolve()
-        for cell in set(cells)
-    }
+    folder = table.path.parent
+    resolved = {cell: (paths_in(cell, folder) or [folder])[0].resolve() for cell in set(cells)}
     return [resolved[cell] for cell in cells]
 
 

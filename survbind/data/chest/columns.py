@@ -12,6 +12,7 @@ from survbind.data.cohort import Cohort
 from survbind.data.modalities.base import listed_files
 from survbind.data.modalities.text import read_documents
 from survbind.errors import InputError
+from survbind.io.dicom import is_dicom
 from survbind.io.radiographs import read_radiograph
 from survbind.io.tables import Table
 
@@ -22,14 +23,23 @@ _IMAGE_SUFFIXES = (".dcm", ".dicom", ".png", ".jpg", ".jpeg")
 
 def image_table(path: Path, id_column: str, image_column: str) -> Table | None:
     """A row for an image, or for each in a folder. None if `path` is neither."""
-    if not (path.is_dir() or path.suffix.lower() in _IMAGE_SUFFIXES):
+    if not (path.is_dir() or _is_image(path)):
         return None
-    files = sorted(path.iterdir()) if path.is_dir() else [path]
-    files = [file for file in files if file.suffix.lower() in _IMAGE_SUFFIXES]
+    if not path.exists():
+        raise InputError(f"The image {path} does not exist. Check the path.")
+    files = sorted(filter(_is_image, path.glob("[!.]*"))) if path.is_dir() else [path]
     if not files:
-        raise InputError(f"{path} holds no {', '.join(_IMAGE_SUFFIXES)} file. Give a table.")
+        raise InputError(f"{path} holds no DICOM, PNG or JPEG file. Give their folder, or a table.")
     cells = np.array([[file.name, file.name] for file in files], dtype=object)
-    return Table(files[0], [id_column, image_column], cells, np.arange(1, len(files) + 1))
+    source = path / "*" if path.is_dir() else path
+    return Table(source, [id_column, image_column], cells, np.arange(1, len(files) + 1))
+
+
+def _is_image(path: Path) -> bool:
+    """Archives export DICOM with no suffix, beside an index."""
+    if path.suffix.lower() in _IMAGE_SUFFIXES:
+        return True
+    return path.is_file() and path.name.upper() != "DICOMDIR" and is_dicom(path)
 
 
 def one_image_a_row(cohort: Cohort, column: str) -> Cohort:
@@ -73,12 +83,11 @@ def checked_images(table: Table, column: str) -> np.ndarray:
 
 
 def texts(table: Table, columns: list[str | None]) -> list[list[str]]:
-    """Each row's text in each column. A table may lack all of the columns, but not only some."""
+    """Each row's text in each column, which is empty where no column is named."""
     found = [[""] * len(columns) for _ in range(len(table))]
-    if any(column in table for column in columns if column):
-        for position, column in enumerate(columns):
-            with problems.step():
-                documents = read_documents(table, column, MAX_REPORT_CHARACTERS) if column else []
-                for row, own in enumerate(documents):
-                    found[row][position] = "\n".join(own)
+    for position, column in enumerate(columns):
+        with problems.step():
+            documents = read_documents(table, column, MAX_REPORT_CHARACTERS) if column else []
+            for row, own in enumerate(documents):
+                found[row][position] = "\n".join(own)
     return found

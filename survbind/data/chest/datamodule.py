@@ -1,5 +1,7 @@
 """The data module of a table with one row a chest X-ray study."""
 
+import logging
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -19,10 +21,12 @@ from survbind.data.loading import Sources
 from survbind.data.modalities import Columns
 from survbind.data.shared_files import forbid_shared_files
 from survbind.data.splits import Split
-from survbind.errors import InputError
+from survbind.errors import InputError, suggestion
 from survbind.io.tables import MISSING_VALUE, Table
 from survbind.radiology.regions import REGIONS, SECTIONS
 from survbind.radiology.sections import DEFAULT_LEXICON, sort_into_sections, split_report
+
+log = logging.getLogger(__name__)
 
 
 class ChestXrayDataModule(TableDataModule):
@@ -74,7 +78,8 @@ class ChestXrayDataModule(TableDataModule):
                 raise InputError(f"'{unknown[0]}' is not one of {', '.join(known)}. Correct it.")
         self.image, self.boxes, self.index = image, boxes, index
         self.report, self.sections = report, sections
-        self.free_text = [findings, impression]
+        whole: list[str | None] = [report] if report else [findings, impression]
+        self.texts = [sections.get(name) for name in SECTIONS] if sections else whole
         self.lexicon = {**DEFAULT_LEXICON, **(lexicon or {})}
         self.clinical = (
             {"clinical": Columns(numeric, categorical)} if numeric or categorical else {}
@@ -83,8 +88,8 @@ class ChestXrayDataModule(TableDataModule):
 
     def load(self, labelled: bool = True, device: torch.device | None = None) -> None:
         cohort = self._read()
-        named = any(column in cohort.table for column in self.endpoint.columns if column)
-        cohort = self._with_splits(self._with_outcomes(cohort, labelled and named), labelled)
+        named = labelled and _has_any(cohort.table, self.endpoint.columns, "an outcome")
+        cohort = self._with_splits(self._with_outcomes(cohort, named), labelled)
         cutoff = self._cutoff(["image", *self.clinical], labelled)
         cohort, late = self._with_index_studies(cohort, cutoff, labelled)
         self._require_patients(cohort)
@@ -104,8 +109,8 @@ class ChestXrayDataModule(TableDataModule):
         if labelled and self.boxes:
             with problems.step():
                 boxes = read_boxes(cohort.side_path(self.boxes), list(images))
-        reported = labelled or self.reads_reports
-        sections, references = self._reports(table if reported else replace(table, header=[]))
+        reported = (labelled or self.reads_reports) and _has_any(table, self.texts, "a report")
+        sections, references = self._reports(table, reported)
         studies = Studies(
             np.arange(count),
             cohort.outcomes.time,
@@ -147,13 +152,10 @@ class ChestXrayDataModule(TableDataModule):
         cohort = cohort.with_files(self.files, required=True)
         return one_image_a_row(cohort, self.image) if by_pattern else cohort
 
-    def _reports(self, table: Table) -> tuple[np.ndarray, np.ndarray]:
+    def _reports(self, table: Table, wanted: bool) -> tuple[np.ndarray, np.ndarray]:
         """Each report by section, and as the one text that generated reports are scored against."""
-        if self.sections:
-            parts = texts(table, [self.sections.get(name) for name in SECTIONS])
-            sections = parts
-        else:
-            parts = texts(table, [self.report] if self.report else self.free_text)
+        sections = parts = texts(table, [column if wanted else None for column in self.texts])
+        if not self.sections:
             parts = [list(split_report(*row)) for row in parts] if self.report else parts
             sorted_ = (sort_into_sections(first, second, self.lexicon) for first, second in parts)
             sections = [[report[name] for name in SECTIONS] for report in sorted_]
@@ -177,3 +179,15 @@ class ChestXrayDataModule(TableDataModule):
         indexed = replace(cohort, outcomes=cohort.outcomes.only(counted))
         indexed = self._from_landmark(indexed, labelled)
         return indexed, late[np.isin(cohort.ids, indexed.ids)]
+
+
+def _has_any(table: Table, columns: Sequence[str | None], what: str) -> bool:
+    """A table may lack all the columns of a task, which a misspelled name must not pass for."""
+    named = list(filter(None, columns))
+    found = any(column in table for column in named)
+    if named and not found:
+        log.warning(
+            "%s has no column '%s', so no study has %s. %s",
+            *(table.path, named[0], what, suggestion(named[0], table.header)),
+        )
+    return found

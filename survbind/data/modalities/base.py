@@ -12,6 +12,7 @@ import torch
 from survbind.data.patients import Input, Side
 from survbind.data.streaming import MemoryBudget
 from survbind.encoders import FeatureStore
+from survbind.io.paths import paths_in, remedy_for_absent
 from survbind.io.tables import MISSING_VALUE, Table
 
 Schema = dict[str, Any]
@@ -64,16 +65,9 @@ class Modality(ABC):
 
 def named_files(table: Table, column: str, rows: np.ndarray | None = None) -> list[list[Path]]:
     """The paths in each cell, separated by `;` and relative to the table."""
-    files = []
-    for row, cell in enumerate(table.text(column, MISSING_VALUE)):
-        names = cell.replace("\\", "/").split(";") if rows is None or rows[row] else []
-        names = [name.strip().strip('"') for name in names if name.strip()]
-        files.append([table.path.parent / _expanded(name) for name in dict.fromkeys(names)])
-    return files
-
-
-def _expanded(name: str) -> Path:
-    return Path(name).expanduser() if name.startswith("~/") else Path(name)
+    cells = table.text(column, MISSING_VALUE)
+    cells = cells if rows is None else np.where(rows, cells, "")
+    return [paths_in(cell, table.path.parent) for cell in cells]
 
 
 def existing_files(table: Table, column: str) -> list[list[Path]]:
@@ -89,11 +83,13 @@ def listed_files(
     absent = [[file for file in listed if not found(file)] for listed in files]
     if any(absent):
         first = next(filter(None, absent))[0]
+        is_folder = os.path.isdir(first)  # noqa: PTH112 (a name may be too long for pathlib)
+        hint = "Name its files, separated by ';'." if is_folder else remedy_for_absent(first)
         table.forbid(
             np.array([bool(listed) for listed in absent]),
             column,
-            f"names {'a folder' if first.is_dir() else 'a file that does not exist'}: {first}",
-            "Paths are relative to the table. Correct it, or empty the cell if there is no file.",
+            f"names {'a folder' if is_folder else 'a file that does not exist'}: {first}",
+            f"{hint} Correct it, or empty the cell if there is no file.",
         )
         return [list(filter(found, listed)) for listed in files]
     return files

@@ -14,13 +14,12 @@ from survbind.errors import InputError
 from survbind.extraction.base import Extractor
 from survbind.extraction.entries import Entries
 from survbind.extraction.job import Job, Outcome
-from survbind.io.features import read_coords
+from survbind.io.features import SUFFIXES, read_coords
 from survbind.io.tables import Table
 
 log = logging.getLogger(__name__)
 
 Unreadable = Literal["error", "missing"]
-_READY = (".h5", ".hdf5", ".pt", ".pth", ".npy")
 
 
 class RawFiles(Features):
@@ -144,7 +143,7 @@ class RawFiles(Features):
 
 
 def _is_ready(path: Path) -> bool:
-    return path.suffix.lower() in _READY
+    return path.suffix.lower() in SUFFIXES
 
 
 def _names_raw_files(listed: list[list[Path]]) -> bool:

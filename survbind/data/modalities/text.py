@@ -1,6 +1,7 @@
 """Reports and notes."""
 
 import logging
+import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -18,7 +19,8 @@ from survbind.data.patients import Input, Side
 from survbind.encoders import TextEncoder, TransformersText
 from survbind.encoders.sections import DEFAULT_KEYWORDS, split_sections
 from survbind.errors import InputError
-from survbind.io.reports import MAX_CHARACTERS, OTHER_FORMATS, SUFFIXES, read_report
+from survbind.io.paths import paths_in
+from survbind.io.reports import FEWEST_WORDS, MAX_CHARACTERS, OTHER_FORMATS, SUFFIXES, read_report
 from survbind.io.tables import MISSING_VALUE, Table
 
 log = logging.getLogger(__name__)
@@ -27,6 +29,7 @@ _FILE_NAME = re.compile(
     rf"[^\n]*\S({'|'.join(map(re.escape, SUFFIXES + OTHER_FORMATS))})[\s;\"]*", re.I
 )
 _DOCUMENTS_PER_WRITE = 128
+_LONGEST_PATH = 4096
 
 
 class Text(Modality):
@@ -111,6 +114,14 @@ def read_documents(table: Table, column: str, limit: int = MAX_CHARACTERS) -> li
     """Each row's texts: those of the files that its cell names, or else the cell itself."""
     cells = table.text(column, MISSING_VALUE)
     names_files = np.array([_names_files(cell, table.path.parent) for cell in cells])
+    if 2 * names_files.sum() > (cells != "").sum():
+        short = np.array([0 < len(cell.split()) < FEWEST_WORDS for cell in cells])
+        table.forbid(
+            short & ~names_files,
+            column,
+            "names no file that exists, as the other cells do, and is too short for a report",
+            "Correct it, or empty the cell if there is no report.",
+        )
     documents = []
     for row, files in enumerate(listed_files(table, column, names_files)):
         texts = [] if names_files[row] else [cells[row]]
@@ -142,7 +153,5 @@ def count_terms(texts: list[str]) -> csr_array:
 
 
 def _names_files(cell: str, folder: Path) -> bool:
-    if _FILE_NAME.fullmatch(cell):
-        return True
-    first = cell.split(";")[0]
-    return 0 < len(first.encode()) < 200 and "\n" not in first and (folder / first).is_file()
+    first = paths_in(cell[:_LONGEST_PATH], folder)[:1]
+    return bool(_FILE_NAME.fullmatch(cell)) or any(map(os.path.isfile, first))
