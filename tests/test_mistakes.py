@@ -19,6 +19,7 @@ from survbind.data.modalities.text import read_documents
 from survbind.encoders import ResNet
 from survbind.io.outcomes import read_outcomes
 from survbind.io.tables import read_table
+from survbind.study.config import Config
 
 PATIENTS = pd.DataFrame({"id": [1, 2, 3], "time": [5, 6, 7], "event": [1, 0, 1]})
 
@@ -68,6 +69,7 @@ def test_a_remark_among_files_is_not_encoded_as_a_report(cell):
         (r"LAMES\côlon.SVS", "Case and accents count here, and there is lames/c"),
         (unicodedata.normalize("NFD", "lames/côlon.svs"), "Case and accents"),
         ("lames/a.svs, lames/b.svs", "Separate several files with ';'"),
+        ("côlon.svs", "There is lames/côlon.svs: a path needs its folders"),
         ("lames", "names a folder.*Name its files"),
         ("x" * 300, "relative to the table"),
     ],
@@ -98,6 +100,21 @@ def test_init_proposes_no_identifier_or_remark_and_check_says_what_is_left_to_na
     assert [own["init_args"] for own in modalities.values()] == [{"numeric": ["Number of nodes"]}]
     [problem] = survbind.check(config).problems
     assert problem.startswith("Replace each ??? in the config")
+
+
+def test_init_reads_an_export_of_the_genomic_data_commons():
+    Path("slides").mkdir()
+    np.save("slides/A-1.npy", np.ones((2, 3)))
+    table = pd.DataFrame({"Patient Identifier": list("ABCDEF"), "slide_id": "A-1.svs"})
+    table["days_to_last_follow_up"] = [10, 20, 30, 40, 50, 60]
+    table["days_to_death"] = [11, 22, 33, "'--", "'--", "'--"]
+    table["vital_status"], table["age"] = ["Dead"] * 3 + ["Alive"] * 3, range(60, 66)
+    config = survbind.init("survbind", "study", save_table(table), {"slide": Path("slides")})
+    data = Config.parse("check", ["--config", str(config)]).data()
+    data.load()
+    assert data.use == ["slide", "clinical"]
+    assert data.patients.time.tolist() == [11, 22, 33, 40, 50, 60]
+    assert data.patients.event.tolist() == [True] * 3 + [False] * 3
 
 
 def test_many_informative_gaps_make_few_warnings(cohort):

@@ -19,6 +19,8 @@ def remedy_for_absent(path: Path) -> str:
         return "This machine has no such drive: give the path relative to the table."
     if meant := _spelled_otherwise(path):
         return f"Case and accents count here, and there is {meant}."
+    if below := next(glob.iglob(f"*/{glob.escape(path.name)}", root_dir=path.parent), None):  # noqa: PTH207
+        return f"There is {path.parent / below}: a path needs its folders, from the table's on."
     if any("," in part for part in path.parts[-2:]):
         return "Separate several files with ';'."
     return "Paths are relative to the table."

@@ -1,6 +1,7 @@
 """For `init`: the data settings that fit a table and some folders."""
 
 import logging
+import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Any
 
 from survbind.errors import InputError
 from survbind.io.headers import header_words, names_an_outcome
+from survbind.io.paths import paths_in
 from survbind.io.patterns import match_files
 from survbind.io.tables import Table, column_key, likely_header, read_table
 from survbind.study import roles
@@ -51,6 +53,10 @@ def draft_data(
     }
     # A folder takes the place of a column of files that has its name.
     taken += [name for name in folders if kinds.pop(name, None)]
+    # Beside folders, a column of names that lead to no file only labels what the folders hold.
+    for column in [c for c, kind in kinds.items() if folders and kind != "Text"]:
+        if not any(map(os.path.exists, paths_in(";".join(table.raw(column)), path.parent))):
+            del kinds[column]
     kinds |= _draft_files(draft, table, folders)
     if chest:
         taken += _draft_studies(draft, table, kinds, template)

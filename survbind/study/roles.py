@@ -14,7 +14,10 @@ from survbind.io.headers import ENDPOINTS, header_words, names_an_outcome
 from survbind.io.outcomes import REVERSIBLE
 from survbind.io.tables import MISSING_VALUE, Table, column_key, label_key
 
-_ID = r"\b(id|mrn|barcode|pid|usubjid)\b|^(patient|case|subject|participant) ?(id|no|number)?$"
+_ID = (
+    r"\b(id|identifier|mrn|barcode|pid|usubjid)\b"
+    r"|^(patient|case|subject|participant) ?(id|no|number)?$"
+)
 _PERSON = r"pat|case|subj|participant|person"
 _TIME = r"time|duration|surv|follow|\bfu\b|\btte\b"
 _START = r"diagnos|\bdx\b|baseline|start|surgery|resection|random|enrol|admi|index|entry"
@@ -69,7 +72,7 @@ def draft_outcome(draft: Draft, table: Table, given: Mapping[str, Any], usual: l
     outcomes = [column for column in columns_of(table) if names_an_outcome(column)]
     usual_time, usual_event = ([name] * (name in table) for name in usual)
     events = [c for c in outcomes if _says(_EVENT, c) or ENDPOINTS.issuperset(header_words(c))]
-    events = [c for c in events if not _says("cause of|reason", c)]
+    events = [c for c in events if not _says("cause of|reason", c) and not unit_in_header(c)]
     events = [
         c for c in events if 0 < len(_codes(table, c)) <= 3 and not looks_like_dates(table, c)
     ]
@@ -83,7 +86,12 @@ def draft_outcome(draft: Draft, table: Table, given: Mapping[str, Any], usual: l
     ]
     times = usual_time or _same_endpoint(times, events)
     ends = given.get("time") or (times[:1] if len(times) == 1 else [])
-    ends = ends or ([] if times else _end_dates(table, outcomes))
+    dates = [column for column in outcomes if looks_like_dates(table, column)]
+    ends = (
+        ends
+        or _death_else_visit(times or dates)
+        or (dates if not times and len(dates) == 1 else [])
+    )
 
     if ends:
         draft.settings["time"] = ends if len(ends) > 1 else ends[0]
@@ -93,7 +101,7 @@ def draft_outcome(draft: Draft, table: Table, given: Mapping[str, Any], usual: l
         starts = [c for c in columns_of(table) if _says(_START, c) and looks_like_dates(table, c)]
         starts = [given["baseline"]] if given.get("baseline") else starts
         draft.choose("baseline", starts, "dates from which time counts")
-    if len(ends) > 1 and not events:
+    if len(ends) > 1 and not events and (dated or given.get("time")):
         draft.settings["event"] = None
     elif event := draft.choose("event", _same_endpoint(events, ends), "events"):
         _draft_codes(draft, table, event, given)
@@ -181,14 +189,12 @@ def _draft_codes(draft: Draft, table: Table, column: str, given: Mapping[str, An
         )
 
 
-def _end_dates(table: Table, outcomes: list[str]) -> list[str]:
-    """One column of end dates, or those of death and of the last follow-up."""
-    dates = [column for column in outcomes if looks_like_dates(table, column)]
-    deaths = [column for column in dates if _says(_DEATH, column)]
-    visits = [column for column in dates if _says(r"last|follow|\bfu\b", column)]
-    if len(dates) == 2 and len(deaths) == len(visits) == 1 and deaths != visits:
-        return deaths + visits
-    return dates if len(dates) == 1 else []
+def _death_else_visit(columns: list[str]) -> list[str]:
+    """The two in that order, if one is of death and the other of the last follow-up."""
+    deaths = [column for column in columns if _says(_DEATH, column)]
+    visits = [column for column in columns if _says(r"last|follow|\bfu\b", column)]
+    paired = len(columns) == 2 and len(deaths) == len(visits) == 1 and deaths != visits
+    return deaths + visits if paired else []
 
 
 def _same_endpoint(candidates: list[str], partners: list[str]) -> list[str]:
