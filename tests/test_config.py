@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 import yaml
+from extraction.volume_parts import save_tiny_timm
 from helpers import CONFIGS, save_yaml
 
 from survbind.cli.main import main
@@ -16,7 +17,12 @@ def parse(*arguments):
     return Config.parse("crossval", [*TCGA, *arguments])
 
 
-@pytest.mark.parametrize("path", sorted(CONFIGS.glob("*.yaml")), ids=lambda path: path.name)
+# The rows of a study are built in the tests of `compare`.
+@pytest.mark.parametrize(
+    "path",
+    [path for path in sorted(CONFIGS.glob("*.yaml")) if "\n  models:" not in path.read_text()],
+    ids=lambda path: path.name,
+)
 def test_every_shipped_config_loads(path):
     base = TCGA if path.name.startswith("tcga_") else []
     config = Config.parse("fit", ["--data.table", "x.csv", *base, "--config", str(path)])
@@ -95,21 +101,11 @@ def test_help_imports_nothing_heavy():
 
 def test_the_demo_runs_twice(bert, capsys):
     encoders = [f"--data.modalities.{name}.encoder.model={bert}" for name in ("report", "notes")]
+    tiles = save_tiny_timm(Path("tiles").resolve())
+    encoders += [f"--data.modalities.{n}.encoder.model={tiles}" for n in ("slide", "scan.encoder")]
+    demo = ["demo", "--only=survbind", "--patients", "60", "--trainer.max_epochs", "1"]
     for _ in range(2):
-        assert (
-            main(
-                [
-                    "demo",
-                    "--only=survbind",
-                    "--patients",
-                    "60",
-                    "--trainer.max_epochs",
-                    "1",
-                    *encoders,
-                ]
-            )
-            == 0
-        )
+        assert main([*demo, *encoders]) == 0
         output = capsys.readouterr()
         assert "model minus baseline" in output.out
     assert output.err.count(" 0 to encode") == 2

@@ -9,13 +9,11 @@ import numpy as np
 import pandas as pd
 import pydicom
 import pytest
-import timm
-import torch
 import yaml
 from chest.conftest import chests, gpt2, small_resnet  # noqa: F401
+from extraction.volume_parts import save_tiny_timm
 from helpers import CONFIGS, ROOT, of_class, save_yaml
 from PIL import Image
-from timm.models._hub import save_for_hf
 
 import survbind
 from survbind import api
@@ -45,17 +43,10 @@ def pages_with(*languages):
 
 
 @pytest.fixture(scope="module")
-def tiny_tiles(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("tiles")
-    torch.manual_seed(0)
-    save_for_hf(timm.create_model("test_resnet"), folder, safe_serialization=True)
-    return folder
-
-
-@pytest.fixture(scope="module")
-def hub(bert, tiny_tiles):
+def hub(tmp_path_factory, bert):
     """Hub names lead to tiny local models, and all training is brief."""
-    models = {"sentence-transformers/all-MiniLM-L6-v2": bert, "timm/resnet18.a1_in1k": tiny_tiles}
+    tiles = save_tiny_timm(tmp_path_factory.mktemp("tiles"))
+    models = {"sentence-transformers/all-MiniLM-L6-v2": bert, "timm/resnet18.a1_in1k": tiles}
     run_command = api.run_command
 
     def briefly(command, arguments, layers=()):
