@@ -18,10 +18,13 @@ from survbind.data.patients import Patients
 from survbind.data.splits import Split, assign_folds
 from survbind.data.streaming import MemoryBudget
 from survbind.errors import InputError
+from survbind.metrics.discrimination import Concordance
+from survbind.metrics.undefined import Undefined
 from survbind.models.fitted import FEWEST_PATIENTS
 from survbind.models.layout import layout_of
 from survbind.models.prediction import Prediction
 from survbind.models.trainable import Session, TrainableModel
+from survbind.survival.kaplan_meier import Sample
 
 log = logging.getLogger(__name__)
 
@@ -188,6 +191,23 @@ class SurvivalModule(TrainableModel):
             values[f"train/{name}"] = torch.stack([step[name] for step in steps]).mean().item()
         # Every process holds the same values, so their maximum is that value.
         self.log_dict(values, logger=bool(self.loggers), sync_dist=True, reduce_fx="max")
+
+
+def member_mean(values: np.ndarray, members: np.ndarray | None) -> np.ndarray:
+    """The mean of `values[patient, member, ...]` over each patient's members, or over all."""
+    if members is None:
+        return values.mean(axis=1)
+    return np.einsum("pm...,pm->p...", values, members / members.sum(axis=1, keepdims=True))
+
+
+def ranking(patients: Patients, risk: np.ndarray) -> dict[str, float]:
+    """The `c_index`, if it is defined."""
+    try:
+        return {
+            "c_index": Concordance(Sample(patients.time, patients.event), risk).harrell().item()
+        }
+    except Undefined:
+        return {}
 
 
 def require_cohort(model: TrainableModel, data: TableDataModule, split: Split) -> None:

@@ -44,6 +44,14 @@ class Fitted(nn.Module):
                 missing_keys.append(prefix + name)
 
 
+class Mean(Fitted):
+    """Some values' mean over the training patients."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.mean = np.zeros(width)
+
+
 def module_list(modules: Iterable[_M]) -> Sequence[_M]:
     """An `nn.ModuleList` whose items keep their type."""
     return cast(Sequence[_M], nn.ModuleList(modules))

@@ -39,8 +39,22 @@ class BaselineHazard(Fitted):
     ) -> None:
         self.edges, self.rates = edges, grid.baseline_rates(edges, time, event, ratio)
 
+    def fit_proportional(
+        self,
+        time: np.ndarray,
+        event: np.ndarray,
+        log_ratio: np.ndarray,
+        edges: np.ndarray | None = None,
+    ) -> None:
+        """Fit it, and the median risk, to log hazard ratios that are one column."""
+        self.fit(grid.hazard_edges(time, event) if edges is None else edges, time, event, log_ratio)
+        self.remember_median(self.curves(log_ratio))
+
     def curves(self, log_ratio: np.ndarray) -> Curves:
         return Curves(self.edges, self.rates * np.exp(np.clip(log_ratio, -30, 30)))
+
+    def predict(self, log_ratio: np.ndarray) -> Prediction:
+        return Prediction(self.curves(log_ratio), float(self.median_risk))
 
     def remember_median(self, training: Curves) -> None:
         self.median_risk = np.array(np.median(risk_of(training)))

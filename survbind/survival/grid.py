@@ -19,6 +19,11 @@ def refine(edges: np.ndarray, time: np.ndarray, event: np.ndarray) -> np.ndarray
     return np.union1d(edges, quantile_edges(time, event, coarse * parts))
 
 
+def hazard_edges(time: np.ndarray, event: np.ndarray) -> np.ndarray:
+    """The edges of a baseline hazard, for a model with no intervals of its own."""
+    return refine(quantile_edges(time, event, 4), time, event)
+
+
 def interval_of(edges: np.ndarray, time: np.ndarray) -> np.ndarray:
     return np.searchsorted(edges[1:-1], time, side="left")
 

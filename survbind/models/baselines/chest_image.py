@@ -13,14 +13,14 @@ from survbind.data.patients import Patients
 from survbind.data.splits import Split
 from survbind.encoders import ResNet
 from survbind.models.baselines.chest_inputs import ChestInputs
-from survbind.models.fitted import Fitted
+from survbind.models.fitted import Mean
 from survbind.models.layout import InputLayout, Layout
 from survbind.models.mranet.features import IMAGE_SIZE
-from survbind.models.mranet.network import MRANetwork, Settings
-from survbind.models.mranet.settings import SurvivalSettings
+from survbind.models.mranet.network import MRANetwork
+from survbind.models.mranet.settings import Settings, SurvivalSettings
 from survbind.models.mranet.stage import Stage, Workshop
 from survbind.models.mranet.staged import StagedModel, studies_seen
-from survbind.models.mranet.survival_stages import CoxStage, fit_baseline
+from survbind.models.mranet.survival_stages import CoxStage
 from survbind.models.prediction import BaselineHazard, Prediction
 
 _IMAGES_AT_ONCE = 16
@@ -75,16 +75,10 @@ class ImageOnly(StagedModel):
             log_ratio[imaged] = (
                 network.log_ratios(patients.where(imaged)) - network.typical_risk.mean
             )
-        return Prediction(network.baseline.curves(log_ratio), float(network.baseline.median_risk))
+        return network.baseline.predict(log_ratio)
 
     def for_baselines(self, patients: Patients) -> Patients:
         return self.network.pooled(self.inputs(patients, ["image"], self.device))
-
-
-class _Mean(Fitted):
-    def __init__(self) -> None:
-        super().__init__()
-        self.mean = np.zeros(1)
 
 
 class _Network(MRANetwork):
@@ -96,7 +90,7 @@ class _Network(MRANetwork):
     def _add_image(self, channels: int, tuned: bool) -> list[nn.Module]:
         from timm.layers import freeze_batch_norm_2d
 
-        self.baseline, self.typical_risk = BaselineHazard(), _Mean()
+        self.baseline, self.typical_risk = BaselineHazard(), Mean(1)
         self.tuned = freeze_batch_norm_2d(self.settings.backbone.load()) if tuned else None
         return [*self._add_image_risk(channels), *filter(None, [self.tuned])]
 
@@ -154,4 +148,6 @@ class _ImageStage(CoxStage):
     def end(self) -> None:
         log_ratio = self.network.log_ratios(self.studies)
         self.network.typical_risk.mean = log_ratio.mean(axis=0)
-        fit_baseline(self.network.baseline, self._time, self._event, log_ratio - log_ratio.mean())
+        self.network.baseline.fit_proportional(
+            self._time, self._event, log_ratio - log_ratio.mean()
+        )

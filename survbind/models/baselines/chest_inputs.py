@@ -22,6 +22,13 @@ ChestModality = Literal["image", "report", "clinical"]
 _FEWEST_EVENTS = 5
 
 
+def available_with_report(patients: Patients) -> dict[str, np.ndarray]:
+    """Who has each modality, of which the true report is one for some of MRANet's rivals."""
+    if isinstance(patients, Studies):
+        return patients.available | {"report": (patients.sections != "").any(axis=1)}
+    return patients.available
+
+
 class ChestInputs:
     """Hides the modalities that were not chosen, and adds `report`: its sections' vectors, joined.
 
@@ -43,7 +50,7 @@ class ChestInputs:
 
     def learnable(self, studies: Studies, trains: np.ndarray) -> list[str]:
         """The chosen modalities that enough training patients have. There must be one."""
-        available = studies.available | {"report": (studies.sections != "").any(axis=1)}
+        available = available_with_report(studies)
         counted, events = trains & studies.has_outcome, studies.event & (studies.time > 0)
         names: list[str] = [
             name

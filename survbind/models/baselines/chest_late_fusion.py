@@ -21,9 +21,9 @@ from survbind.models.baselines.chest_learners import (
 )
 from survbind.models.fitted import Fitted, inverse_spread, module_list, unfitted
 from survbind.models.layout import layout_of
-from survbind.models.mranet.network import MRANetwork, Settings
+from survbind.models.mranet.network import MRANetwork
+from survbind.models.mranet.settings import Settings
 from survbind.models.mranet.staged import studies_seen
-from survbind.models.mranet.survival_stages import fit_baseline
 from survbind.models.prediction import BaselineHazard, Prediction
 from survbind.models.trainable import Session, TrainableModel
 from survbind.survival.cox import CoxRegression
@@ -99,13 +99,11 @@ class LateFusion(TrainableModel):
         regression = CoxRegression(risks.T * scale, patients.time, patients.event)
         self.second.weights = scale * regression.fit(np.ones(len(scale)))
         log_ratio = (self.second.weights @ risks)[:, None]
-        fit_baseline(self.baseline, patients.time, patients.event, log_ratio)
+        self.baseline.fit_proportional(patients.time, patients.event, log_ratio)
 
     def predict(self, patients: Patients) -> Prediction:
         log_ratio = self.second.weights @ self._risks(self.for_baselines(patients)).mean(axis=2)
-        return Prediction(
-            self.baseline.curves(log_ratio[:, None]), float(self.baseline.median_risk)
-        )
+        return self.baseline.predict(log_ratio[:, None])
 
     def for_baselines(self, patients: Patients) -> Patients:
         return self.network.pooled(self.inputs(patients, list(self.layout), self.network.device))

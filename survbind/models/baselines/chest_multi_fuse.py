@@ -1,8 +1,7 @@
 """Multi-Fuse: MRANet's survival attention and fusion, given the true report."""
 
-from typing import Any
-
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from torch import Tensor
@@ -13,8 +12,8 @@ from survbind.data.patients import Patients
 from survbind.data.splits import Split
 from survbind.encoders import ResNet, TextEncoder
 from survbind.models.baselines.chest_inputs import ChestInputs, ChestModality
-from survbind.models.mranet.network import MRANetwork, Settings
-from survbind.models.mranet.settings import SurvivalSettings
+from survbind.models.mranet.network import MRANetwork
+from survbind.models.mranet.settings import Settings, SurvivalSettings
 from survbind.models.mranet.stage import Stage, Workshop
 from survbind.models.mranet.staged import StagedModel, studies_seen
 from survbind.models.mranet.survival_stages import FusionStage, ImageRiskStage

@@ -16,7 +16,6 @@ from survbind.models.linear import ALL_TERMS, LinearRisk, Terms
 from survbind.models.linear_terms import Clinical
 from survbind.models.prediction import BaselineHazard, Prediction
 from survbind.models.trainable import Session, TrainableModel
-from survbind.survival import grid
 
 
 class CoxBaseline(nn.Module):
@@ -29,16 +28,11 @@ class CoxBaseline(nn.Module):
 
     def fit(self, training: Patients) -> None:
         training = self._view(training)
-        time, event = training.time, training.event
         self.linear.fit(training)
-        log_ratio = self.linear(training)
-        edges = grid.refine(grid.quantile_edges(time, event, 4), time, event)
-        self.baseline.fit(edges, time, event, log_ratio)
-        self.baseline.remember_median(self.baseline.curves(log_ratio))
+        self.baseline.fit_proportional(training.time, training.event, self.linear(training))
 
     def predict(self, patients: Patients) -> Prediction:
-        curves = self.baseline.curves(self.linear(self._view(patients)))
-        return Prediction(curves, float(self.baseline.median_risk))
+        return self.baseline.predict(self.linear(self._view(patients)))
 
     def _view(self, patients: Patients) -> Patients:
         return patients

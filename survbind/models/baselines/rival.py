@@ -1,7 +1,6 @@
 """What SurvBind's rivals share: their inputs, the Cox loss, stopping, and survival curves."""
 
 from abc import abstractmethod
-from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,20 +9,14 @@ from torch import Tensor, nn
 
 from survbind.data.batches import Batch, Batches
 from survbind.data.patients import Patients
-from survbind.metrics.discrimination import Concordance
-from survbind.metrics.undefined import Undefined
-from survbind.models.base import SurvivalModule
+from survbind.models.base import SurvivalModule, member_mean, ranking
 from survbind.models.baselines.inputs import StandardInputs
 from survbind.models.distributed import whole_batch
 from survbind.models.fitted import Fitted, module_list, unfitted
 from survbind.models.prediction import BaselineHazard, Prediction
 from survbind.models.recalibration import Blend
-from survbind.models.survbind.readout import member_mean
 from survbind.survival import grid
-from survbind.survival.kaplan_meier import Sample
 from survbind.survival.likelihoods import cox_loss
-
-_INTERVALS = 4
 
 
 @dataclass
@@ -104,12 +97,13 @@ class Rival(SurvivalModule):
     def losses(self, batch: Batch) -> dict[str, Tensor]:
         positions = batch.positions.cpu().numpy()
         time, event = (
-            torch.from_numpy(outcome[positions]).to(self.device)
+            torch.from_numpy(outcome[positions]).to(self.device, non_blocking=True)
             for outcome in (self._training.time, self._training.event)
         )
         each = []
         for network, trains in zip(self.networks, ~self._held_out[positions].T, strict=True):
-            risks, rows = self._run(network, batch, trains), np.flatnonzero(trains)
+            risks = self._run(network, batch, trains)
+            rows = torch.from_numpy(np.flatnonzero(trains)).to(self.device, non_blocking=True)
             with torch.autocast(self.device.type, enabled=False):
                 heads = risks.log_ratios[rows].T
                 cox = torch.stack([cox_loss(head, time[rows], event[rows]) for head in heads])
@@ -125,21 +119,18 @@ class Rival(SurvivalModule):
     def assess(self, outputs: np.ndarray) -> dict[str, float]:
         unseen = np.flatnonzero(self._held_out.any(axis=1))
         sample, held_out = self._training.take(unseen), self._held_out[unseen]
-        time, event = self._training.time, self._training.event
-        edges = grid.refine(grid.quantile_edges(time, event, _INTERVALS), time, event)
+        edges = grid.hazard_edges(self._training.time, self._training.event)
         scores = {"loss": self.scale.fit(edges, sample, outputs[unseen], held_out)}
         log_ratio = self.scale(outputs[unseen], held_out)
-        self._fit_baseline(edges, sample, log_ratio)
-        with suppress(Undefined):
-            concordance = Concordance(Sample(sample.time, sample.event), log_ratio[:, 0])
-            scores["c_index"] = concordance.harrell().item()
-        return scores
+        self.baseline.fit_proportional(sample.time, sample.event, log_ratio, edges)
+        return scores | ranking(sample, log_ratio[:, 0])
 
     def on_train_end(self) -> None:
         """A fifth of the patients is too few for a hazard in every interval, so all then set it."""
         super().on_train_end()
         if not self._held_out.any(axis=1).all():
-            self._fit_baseline(self.baseline.edges, self._training, self.log_ratio(self._training))
+            training = self._training
+            self.baseline.fit_proportional(training.time, training.event, self.log_ratio(training))
 
     @torch.no_grad()
     def log_ratio(self, patients: Patients, members: np.ndarray | None = None) -> np.ndarray:
@@ -150,12 +141,7 @@ class Rival(SurvivalModule):
         return self.scale(torch.cat(parts).double().numpy(), members)
 
     def predict(self, patients: Patients, members: np.ndarray | None = None) -> Prediction:
-        curves = self.baseline.curves(self.log_ratio(patients, members))
-        return Prediction(curves, float(self.baseline.median_risk))
-
-    def _fit_baseline(self, edges: np.ndarray, patients: Patients, log_ratio: np.ndarray) -> None:
-        self.baseline.fit(edges, patients.time, patients.event, log_ratio)
-        self.baseline.remember_median(self.baseline.curves(log_ratio))
+        return self.baseline.predict(self.log_ratio(patients, members))
 
     def _log_ratios(self, batch: Batch, members: np.ndarray) -> Tensor:
         """`[patient, member]`, computed where `members` says so, and zero elsewhere."""
@@ -168,7 +154,7 @@ class Rival(SurvivalModule):
         risks = network(self.inputs(batch.inputs, own))
         penalties = [penalty.float() for penalty in risks.penalties.values()]
         columns = torch.column_stack([risks.log_ratios.float(), *penalties])
-        rows = torch.from_numpy(np.flatnonzero(own)).to(self.device)
+        rows = torch.from_numpy(np.flatnonzero(own)).to(self.device, non_blocking=True)
         columns = columns.new_zeros(len(own), columns.shape[1]).index_copy(0, rows, columns)
         whole, heads = whole_batch(columns, batch), risks.log_ratios.shape[1]
         return Risks(whole[:, :heads], dict(zip(risks.penalties, whole.T[heads:], strict=True)))

@@ -72,7 +72,8 @@ class Decoder(nn.Module):
             for owner, sentence in enumerate(sentences)
             for given, target in zip([end, *sentence], sentence, strict=False)
         ]
-        owners, given, targets = torch.tensor(steps).T.contiguous().to(features.device)
+        columns = torch.tensor(steps).T.contiguous()
+        owners, given, targets = columns.to(features.device, non_blocking=True)
 
         tokens = self.writable().tokens
         states = self.language.states(given, attention.positions, attention)

@@ -6,9 +6,10 @@ import numpy as np
 import torch
 
 from survbind.errors import InputError
-from survbind.models.mranet.network import MRANetwork, Sight, for_fusion
+from survbind.models.mranet.network import MRANetwork, for_fusion
 from survbind.models.mranet.regional import grad_cam
 from survbind.models.mranet.search import generate
+from survbind.models.mranet.viewer import Sight
 from survbind.radiology.regions import SECTIONS
 from survbind.radiology.sections import without_repeats
 

@@ -70,5 +70,6 @@ def _block(inputs: int, outputs: int, kernel: int, dilation: int = 1) -> nn.Sequ
 
 
 def _coordinates(features: Tensor) -> Tensor:
-    axes = [torch.linspace(-2, 2, side).to(features) for side in features.shape[-2:]]
+    device, dtype = features.device, features.dtype
+    axes = [torch.linspace(-2, 2, side, device=device).to(dtype) for side in features.shape[-2:]]
     return torch.stack(torch.meshgrid(*axes, indexing="ij")).expand(len(features), -1, -1, -1)

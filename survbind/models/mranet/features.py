@@ -52,7 +52,7 @@ class ImageFeatures:
 
     def _stack(self, positions: np.ndarray, part: slice, rows: int, device: torch.device) -> Tensor:
         flat = np.stack([self._read(position)[part] for position in positions.tolist()])
-        return torch.from_numpy(flat).to(device).unflatten(1, (rows, -1)).float()
+        return torch.from_numpy(flat).to(device, non_blocking=True).unflatten(1, (rows, -1)).float()
 
     def chunks(self, positions: np.ndarray | None = None, size: int = 64) -> list[np.ndarray]:
         positions = np.arange(len(self)) if positions is None else positions

@@ -14,10 +14,10 @@ from survbind.errors import InputError
 from survbind.models.mranet import describe
 from survbind.models.mranet.box_stages import CompleterStage, DetectorStage
 from survbind.models.mranet.detector import DetectorSettings
-from survbind.models.mranet.network import BoxSource, MRANetwork, Settings
+from survbind.models.mranet.network import MRANetwork
 from survbind.models.mranet.regional import regional_risk
 from survbind.models.mranet.report_stage import ReportStage
-from survbind.models.mranet.settings import ReportSettings, SurvivalSettings
+from survbind.models.mranet.settings import BoxSource, ReportSettings, Settings, SurvivalSettings
 from survbind.models.mranet.stage import Stage, Workshop
 from survbind.models.mranet.staged import StagedModel, studies_seen
 from survbind.models.mranet.survival_stages import FusionStage, ImageRiskStage
@@ -25,6 +25,7 @@ from survbind.models.prediction import Prediction
 from survbind.models.trainable import TrainableModel
 
 StageName = Literal["detector", "completer", "image_risk", "reports", "fusion"]
+_ADOPTED = "from an earlier run"
 _STAGES = (DetectorStage, CompleterStage, ImageRiskStage, ReportStage, FusionStage)
 
 
@@ -69,7 +70,11 @@ class MRANet(StagedModel):
         for name in earlier.network.plan.keys() & {"detector", "completer"}:
             part = self.network.add(name, **earlier.network.plan[name])[0]
             part.load_state_dict(earlier.network.get_submodule(name).state_dict())
-            self.outcomes[name] = "from an earlier run"
+            self.outcomes[name] = _ADOPTED
+
+    @property
+    def has_earlier_detector(self) -> bool:
+        return _ADOPTED in self.outcomes.values()
 
     def check(self, data: TableDataModule, split: Split) -> None:
         stages = self.stages_for(*studies_seen(data, split))

@@ -4,20 +4,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from survbind.models.fitted import Fitted
 from survbind.models.linear import LinearRisk
 from survbind.models.linear_terms import MeanVector
 from survbind.models.mranet.features import GRID, ImageFeatures, pool_regions
 from survbind.models.mranet.findings import FindingProbe
 from survbind.radiology.regions import REGIONS
-
-
-class TypicalActivation(Fitted):
-    """Each region's mean linear activation in training: what its normal anatomy alone gives."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.mean = np.zeros(len(REGIONS))
 
 
 def linear_activation(

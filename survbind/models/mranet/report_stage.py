@@ -54,17 +54,20 @@ class ReportStage(MeanLossStage):
         written = texts != ""
         sentences = network.read(self.workshop.sight, examples, tags).sentences
         assert sentences is not None
-        features = {"from_image": sentences[torch.from_numpy(written)]}
+        chosen = torch.from_numpy(np.flatnonzero(written)).to(network.device, non_blocking=True)
+        features = {"from_image": sentences.flatten(0, 1)[chosen]}
         if self.embeddings:
             embedded = torch.stack([self.embeddings[text] for text in texts[written]])
-            features["from_text"] = network.text_to_text(embedded.to(network.device))
+            features["from_text"] = network.text_to_text(
+                embedded.to(network.device, non_blocking=True)
+            )
 
         targets = [self.tokens[text] for text in texts[written]] * len(features)
         losses = network.decoder(torch.cat(list(features.values())), targets).view(
             len(features), -1
         )
         weights = np.where(tags[written].any(axis=1), network.settings.reports.abnormal_weight, 1)
-        totals = (losses * torch.from_numpy(weights).to(losses)).sum(dim=1)
+        totals = (losses * torch.from_numpy(weights).to(losses, non_blocking=True)).sum(dim=1)
         return dict(zip(features, totals / (len(examples) * TYPICAL_TOKENS), strict=True))
 
     def _embed(self, texts: list[str]) -> dict[str, Tensor]:

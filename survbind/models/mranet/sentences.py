@@ -1,5 +1,7 @@
 """From region features to one feature for each section of the report."""
 
+from itertools import chain
+
 import torch
 from torch import Tensor, nn
 
@@ -31,12 +33,17 @@ class RegionEncoder(nn.Module):
 class SentenceEncoder(nn.Module):
     """For each section, a local embedding plus a risk embedding, then two shared embedders."""
 
+    grouped: Tensor
+
     def __init__(self, region_width: int, risk_width: int | None, settings: ReportSettings) -> None:
         super().__init__()
         width = settings.width
-        self.groups = [settings.groups[name] for name in SECTIONS]
+        groups = [settings.groups[name] for name in SECTIONS]
+        self.sizes = list(map(len, groups))
+        # A buffer, since a GPU would wait for a list of indices to be copied.
+        self.register_buffer("grouped", torch.tensor(list(chain(*groups))), persistent=False)
         self.dropout = nn.Dropout(settings.dropout)
-        self.local = nn.ModuleList(nn.Linear(len(g) * region_width, width) for g in self.groups)
+        self.local = nn.ModuleList(nn.Linear(size * region_width, width) for size in self.sizes)
         self.risk = nn.Linear(risk_width, len(SECTIONS) * width) if risk_width else None
         self.region_to_sentence = nn.Sequential(
             nn.LayerNorm(width), nn.Linear(width, width), nn.GELU()
@@ -50,7 +57,7 @@ class SentenceEncoder(nn.Module):
     def forward(self, regions: Tensor, risk: Tensor | None, tags: Tensor) -> Tensor:
         """`tags[study, section, tag]` marks the findings that each section is to state."""
         regions = self.dropout(regions)
-        pairs = zip(self.local, self.groups, strict=True)
+        pairs = zip(self.local, self.grouped.split(self.sizes), strict=True)
         summed = torch.stack([embed(regions[:, group].flatten(1)) for embed, group in pairs], dim=1)
         if self.risk is not None and risk is not None:
             summed = summed + self.risk(_normalised(risk)).unflatten(1, (len(SECTIONS), -1))

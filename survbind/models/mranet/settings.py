@@ -1,9 +1,13 @@
 """The sizes and training settings of MRANet's parts."""
 
 from dataclasses import dataclass, field
+from typing import Literal
 
+from survbind.encoders import ResNet
+from survbind.models.mranet.detector import DetectorSettings
 from survbind.radiology.regions import REGIONS, SECTIONS
 
+BoxSource = Literal["detector", "table", "template"]
 GLOBAL = len(REGIONS)
 """The whole image, as a thirtieth region."""
 
@@ -114,3 +118,12 @@ class ReportSettings:
             raise ValueError(f"groups must give regions from 0 to 29 for each of {SECTIONS}")
         if min(self.slots, self.beams, self.max_tokens) < 1:
             raise ValueError("slots, beams and max_tokens must be at least 1")
+
+
+@dataclass(frozen=True)
+class Settings:
+    backbone: ResNet
+    detector: DetectorSettings = field(default_factory=DetectorSettings)
+    reports: ReportSettings = field(default_factory=ReportSettings)
+    survival: SurvivalSettings = field(default_factory=SurvivalSettings)
+    boxes: BoxSource = "template"

@@ -12,8 +12,9 @@ from torch import Tensor, nn
 from survbind.data.batches import Batch
 from survbind.data.chest.studies import Studies
 from survbind.encoders import TextEncoder
-from survbind.models.mranet.network import MRANetwork, Sight
+from survbind.models.mranet.network import MRANetwork
 from survbind.models.mranet.settings import Schedule
+from survbind.models.mranet.viewer import Sight
 
 
 @dataclass

@@ -11,22 +11,10 @@ from survbind.models.layout import layout_of
 from survbind.models.mranet.findings import FindingProbe, tags_of
 from survbind.models.mranet.settings import Schedule
 from survbind.models.mranet.stage import Stage
-from survbind.models.prediction import BaselineHazard
 from survbind.models.records import RecordEncoder
 from survbind.radiology.regions import SECTIONS
 from survbind.survival import grid
 from survbind.survival.likelihoods import cox_loss
-
-
-def fit_baseline(
-    baseline: BaselineHazard, time: np.ndarray, event: np.ndarray, log_ratio: np.ndarray
-) -> None:
-    baseline.fit(_edges(time, event), time, event, log_ratio)
-    baseline.remember_median(baseline.curves(log_ratio))
-
-
-def _edges(time: np.ndarray, event: np.ndarray) -> np.ndarray:
-    return grid.refine(grid.quantile_edges(time, event, 4), time, event)
 
 
 class CoxStage(Stage):
@@ -47,7 +35,8 @@ class CoxStage(Stage):
 
     def _cox(self, own: Tensor, examples: np.ndarray, batch: Batch) -> dict[str, Tensor]:
         time, event = (
-            torch.from_numpy(v[examples]).to(own.device) for v in (self._time, self._event)
+            torch.from_numpy(v[examples]).to(own.device, non_blocking=True)
+            for v in (self._time, self._event)
         )
         return {"cox": cox_loss(whole_batch(own, batch), time, event)}
 
@@ -113,7 +102,7 @@ class FusionStage(CoxStage):
         network, sight, time, event = self.network, self.workshop.sight, self._time, self._event
         output = self._output(np.arange(len(time))).cpu().double().numpy()[:, None]
         known = np.flatnonzero(self.studies.has_outcome)
-        edges = _edges(time[known], event[known])
+        edges = grid.hazard_edges(time[known], event[known])
         if network.settings.survival.linear:
             network.blend.weights = np.array([1.0, 0.0])
             if len(held_out := self.validation):
@@ -130,7 +119,7 @@ class FusionStage(CoxStage):
                 network.typical.mean = np.concatenate(activations).mean(axis=0)
 
         log_ratio = network.blend(network.linear(self._patients)[:, 0], output)[known]
-        fit_baseline(network.baseline, time[known], event[known], log_ratio)
+        network.baseline.fit_proportional(time[known], event[known], log_ratio)
 
     def _fit_probe(self) -> tuple[FindingProbe | None, tuple[np.ndarray, np.ndarray] | None]:
         """Reports say far more about an image than one outcome does, so they teach its features.

@@ -1,6 +1,5 @@
 """SurvBind as a LightningModule."""
 
-from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -11,9 +10,7 @@ from survbind.data.bags import PackedBags
 from survbind.data.batches import Batch, Batches
 from survbind.data.patients import Patients
 from survbind.data.streaming import MemoryBudget
-from survbind.metrics.discrimination import Concordance
-from survbind.metrics.undefined import Undefined
-from survbind.models.base import INNER_FOLDS, SurvivalModule
+from survbind.models.base import INNER_FOLDS, SurvivalModule, ranking
 from survbind.models.distributed import whole_batch
 from survbind.models.fitted import module_list
 from survbind.models.layout import is_table
@@ -25,7 +22,6 @@ from survbind.models.survbind.effects import Coalitions
 from survbind.models.survbind.network import Architecture, NetworkOutput, SurvBindNetwork
 from survbind.models.survbind.objective import Objective, Targets
 from survbind.models.survbind.readout import Readout
-from survbind.survival.kaplan_meier import Sample
 
 _TYPICAL_PATIENTS = 256
 
@@ -139,7 +135,7 @@ class SurvBind(SurvivalModule):
     def losses(self, batch: Batch) -> dict[str, Tensor]:
         output = self(batch)
         with torch.autocast(self.device.type, enabled=False):
-            targets = self._targets.take(batch.positions.to(self.device))
+            targets = self._targets.take(self._positions(batch))
             hazards = whole_batch(output.hazards, batch) + targets.offset
             share = targets.trains / (len(batch) * self.members * (1 - 1 / INNER_FOLDS))
             terms = self.objective.patient_losses(hazards, targets)
@@ -166,11 +162,7 @@ class SurvBind(SurvivalModule):
 
         unseen = held_out.any(axis=1)
         risk = risk_of(self.readout.curves(linear[unseen], outputs[unseen], held_out[unseen]))
-        scores = {"loss": loss}
-        with suppress(Undefined):
-            sample = Sample(training.time[unseen], training.event[unseen])
-            scores["c_index"] = Concordance(sample, risk).harrell().item()
-        return scores
+        return {"loss": loss} | ranking(training.take(np.flatnonzero(unseen)), risk)
 
     def on_train_end(self) -> None:
         super().on_train_end()
@@ -203,8 +195,11 @@ class SurvBind(SurvivalModule):
             parts.append((out.hazards, coalitions.effects(), out.present))
         return [torch.cat(part).cpu().double().numpy() for part in zip(*parts, strict=True)]
 
+    def _positions(self, batch: Batch) -> Tensor:
+        return batch.positions.to(self.device, non_blocking=True)
+
     def _alignment_loss(self, output: NetworkOutput, batch: Batch) -> Tensor:
         embeddings, present = (
             whole_batch(own, batch) for own in (output.embeddings, output.present)
         )
-        return self.alignment(embeddings, present > 0, batch.positions.to(self.device))
+        return self.alignment(embeddings, present > 0, self._positions(batch))

@@ -4,6 +4,7 @@ import numpy as np
 import torch
 
 from survbind.data.patients import Patients
+from survbind.models.base import member_mean
 from survbind.models.fitted import Fitted, unfitted
 from survbind.models.prediction import BaselineHazard
 from survbind.models.recalibration import Blend
@@ -127,10 +128,3 @@ class Readout(Fitted):
 def _linear(linear: np.ndarray, members: np.ndarray | None) -> np.ndarray:
     """New patients get the fit to all training patients, which is the ridge Cox baseline."""
     return linear[:, 0] if members is None else member_mean(linear[:, 1:], members)
-
-
-def member_mean(values: np.ndarray, members: np.ndarray | None) -> np.ndarray:
-    """The mean of `values[patient, member, ...]` over each patient's members, or over all."""
-    if members is None:
-        return values.mean(axis=1)
-    return np.einsum("pm...,pm->p...", values, members / members.sum(axis=1, keepdims=True))
