@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from survbind.errors import InputError
+from survbind.survival.kaplan_meier import divide
 
 Metric = dict[str, Any]
 Metrics = dict[str, Metric]
@@ -24,6 +25,11 @@ def interval(draws: np.ndarray) -> Metric:
     usable = draws[1:][np.isfinite(draws[1:])]
     low, high = np.quantile(usable, [0.025, 0.975]).tolist() if len(usable) else (None, None)
     return {"value": float(draws[0]), "low": low, "high": high}
+
+
+def known_mean(values: np.ndarray | Sequence[np.ndarray], axis: int = 0) -> np.ndarray:
+    """The mean of those that are not NaN, and NaN where all are."""
+    return divide(np.nansum(values, axis=axis), np.isfinite(values).sum(axis=axis))
 
 
 def resample(count: int, resamples: int, seed: int) -> Iterator[np.ndarray]:

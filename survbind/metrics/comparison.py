@@ -6,7 +6,7 @@ from functools import reduce
 import numpy as np
 import pandas as pd
 
-from survbind.metrics.bootstrap import RESAMPLES, Metrics, interval
+from survbind.metrics.bootstrap import RESAMPLES, Metrics, interval, known_mean
 from survbind.metrics.reports import report_draws
 from survbind.metrics.scoring import scored_rows, survival_draws
 
@@ -18,20 +18,26 @@ def compare_models(runs: Runs, resamples: int = RESAMPLES) -> dict[str, Metrics]
     """Each model's metrics as the mean over seeds, and `<metric>_difference`: it minus the first.
 
     Seeds share their patients, so a resample is averaged over them before the interval is taken.
+    A difference is over the folds in which both models have the metric.
     """
     compared: dict[str, Metrics] = {model: {} for model in runs}
     for column, draws_of in (("risk", _survival), ("reference", _reports)):
         able = {model: own for model, own in runs.items() if all(column in t for t in own)}
         tables, counts = draws_of([table for own in able.values() for table in own], resamples)
-        drawn, means = iter(tables), {}
+        drawn, first, by_fold = iter(tables), next(iter(runs)), {}
         for model, own in able.items() if tables else ():
             seeds = [next(drawn) for _ in own]
-            for name in [name for name in seeds[0] if all(name in seed for seed in seeds)]:
-                mean = means[model, name] = np.mean([seed[name] for seed in seeds], axis=0)
-                by_seed = [float(seed[name][0]) for seed in seeds]
-                compared[model][name] = interval(mean) | {"seeds": by_seed, **counts}
-                if (first := next(iter(runs))) != model and (first, name) in means:
-                    compared[model][f"{name}_difference"] = interval(mean - means[first, name])
+            for name in seeds[0]:
+                by_seed = [known_mean(seed[name])[0] if name in seed else np.nan for seed in seeds]
+                if np.isnan(by_seed).any():
+                    continue
+                folds = by_fold[model, name] = known_mean([seed[name] for seed in seeds])
+                facts = {"seeds": list(map(float, by_seed)), **counts}
+                compared[model][name] = interval(known_mean(folds)) | facts
+                if model != first and (first, name) in by_fold:
+                    gaps = known_mean(folds - by_fold[first, name])
+                    if np.isfinite(gaps[0]):
+                        compared[model][f"{name}_difference"] = interval(gaps)
     return compared
 
 
@@ -48,13 +54,15 @@ def _survival(tables: list[pd.DataFrame], resamples: int) -> _Drawn:
 
 def _reports(tables: list[pd.DataFrame], resamples: int) -> _Drawn:
     keys = ["patient_id", "image"]
-    written = [table[table["reference"] != ""].drop_duplicates(keys) for table in tables]
+    written = [table[table["reference"].fillna("") != ""].drop_duplicates(keys) for table in tables]
     shared = _on_shared_rows([table.sort_values(keys) for table in written], keys)
     if not shared:
         return [], {}
     references, patients = (shared[0][column].tolist() for column in ("reference", "patient_id"))
     reports = [table["report"].tolist() for table in shared]
-    return report_draws(reports, references, patients, resamples), {"patients": len(set(patients))}
+    drawn = report_draws(reports, references, patients, resamples)
+    as_one_fold = [{name: draws[None] for name, draws in own.items()} for own in drawn]
+    return as_one_fold, {"patients": len(set(patients))}
 
 
 def _on_shared_rows(tables: list[pd.DataFrame], keys: list[str]) -> list[pd.DataFrame]:

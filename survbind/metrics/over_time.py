@@ -5,10 +5,11 @@ from contextlib import suppress
 import numpy as np
 import pandas as pd
 
+from survbind.metrics.bootstrap import known_mean
 from survbind.metrics.calibration import brier, null_brier
 from survbind.metrics.discrimination import cumulative_auc
 from survbind.metrics.undefined import Undefined
-from survbind.survival.kaplan_meier import Sample, divide
+from survbind.survival.kaplan_meier import Sample
 
 _FEWEST_EVENTS = 5
 
@@ -34,7 +35,7 @@ def scores_over_time(
     # Before that, the curve would only trace the ranks of the first few patients.
     aucs[:, (time[event, None] <= times).sum(axis=0) < _FEWEST_EVENTS] = np.nan
 
-    means = divide(np.nansum(scores, axis=1), np.isfinite(scores).sum(axis=1))
+    means = known_mean(scores, axis=1)
     return {
         name: [None if np.isnan(value) else value for value in mean.tolist()]
         for name, mean in zip(("brier", "brier_null", "auc"), means, strict=True)

@@ -7,13 +7,21 @@ import numpy as np
 import pandas as pd
 
 from survbind.metrics import calibration
-from survbind.metrics.bootstrap import RESAMPLES, Metric, Metrics, interval, resample, undefined
+from survbind.metrics.bootstrap import (
+    RESAMPLES,
+    Metric,
+    Metrics,
+    interval,
+    known_mean,
+    resample,
+    undefined,
+)
 from survbind.metrics.discrimination import Concordance, cumulative_auc
 from survbind.metrics.groups import log_rank
 from survbind.metrics.predictions import horizon_label, survival_columns
 from survbind.metrics.undefined import Undefined
 from survbind.survival.curves import Curves
-from survbind.survival.kaplan_meier import Sample, divide
+from survbind.survival.kaplan_meier import Sample
 
 # A metric in each fold: its value followed by its resamples, or the reason that it has none.
 _Draws = dict[str, np.ndarray | str]
@@ -61,10 +69,19 @@ def rank_beside(
 
 
 def survival_draws(tables: Sequence[pd.DataFrame], resamples: int) -> list[dict[str, np.ndarray]]:
-    """For `scored_rows` of the same patients: each main metric's value, then shared resamples."""
+    """For `scored_rows` of the same patients, each main metric as `[fold, 1 + resample]`.
+
+    The resamples are shared, and a fold in which the metric is undefined is NaN.
+    """
     drawn = _draw([(rows, _PAIRED) for rows in tables], safe_horizon_of(tables[0]), resamples)
-    means = ({name: _over_folds(by_fold) for name, by_fold in own.items()} for own in drawn)
-    return [{name: mean for name, mean in own.items() if mean is not None} for own in means]
+    unknown = np.full(1 + resamples, np.nan)
+    return [
+        {
+            name: np.stack([unknown if isinstance(d, str) else d for d in by_fold.values()])
+            for name, by_fold in own.items()
+        }
+        for own in drawn
+    ]
 
 
 def scored_rows(predictions: pd.DataFrame) -> pd.DataFrame:
@@ -161,19 +178,13 @@ def _difference(ours: np.ndarray | str, theirs: np.ndarray | str) -> np.ndarray 
     return theirs if isinstance(theirs, str) else ours - theirs
 
 
-def _over_folds(draws: _Draws) -> np.ndarray | None:
-    if not (values := [drawn for drawn in draws.values() if not isinstance(drawn, str)]):
-        return None
-    return divide(np.nansum(values, axis=0), np.isfinite(values).sum(axis=0))
-
-
 def _summarise(draws: _Draws) -> Metric:
     reasons = {fold: reason for fold, reason in draws.items() if isinstance(reason, str)}
     values = {fold: drawn for fold, drawn in draws.items() if not isinstance(drawn, str)}
-    if (mean := _over_folds(draws)) is None:
+    if not values:
         return undefined("; ".join(dict.fromkeys(reasons.values())))
 
-    metric = interval(mean)
+    metric = interval(known_mean(list(values.values())))
     if len(draws) > 1:
         metric["folds"] = {f: float(values[f][0]) if f in values else None for f in draws}
     if reasons:

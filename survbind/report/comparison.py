@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from unicodedata import lookup
 
 from matplotlib.figure import Figure
 
@@ -16,6 +17,11 @@ _SURVIVAL = {"c_index": "C-index", "integrated_brier": "Integrated Brier"}
 _REPORTS = {"bleu_4": "BLEU-4", "rouge_l": "ROUGE-L", "cider": "CIDEr", "rules_f1": "Finding F1"}
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
 _LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "*": "{*}"}
+_LATEX |= {sign: f"\\{sign}" for sign in "&%$#_{}"}
+# pdfLaTeX stops at these, which the names of ablations often have.
+_GREEK = "alpha beta gamma delta epsilon eta theta kappa mu rho sigma tau phi omega"
+_LATEX |= {lookup(f"greek small letter {name}"): f"$\\{name}$" for name in _GREEK.split()}
+_LATEX |= {"λ": r"$\lambda$", "Δ": r"$\Delta$", "≤": r"$\leq$", "≥": r"$\geq$"}
 
 
 @dataclass(frozen=True)
@@ -63,7 +69,7 @@ def as_markdown(blocks: list[Block], caption: str) -> str:
 
 def as_latex(blocks: list[Block], caption: str) -> str:
     def escaped(text: str) -> str:
-        text = re.sub(r"[\\~^<>|\[*&%$#_{}]", lambda m: _LATEX.get(m[0], f"\\{m[0]}"), text)
+        text = text.translate(str.maketrans(_LATEX))
         return re.sub(r"(?<![\w])-(?=\d)", "$-$", " ".join(text.split()))
 
     lines = [r"% Needs \usepackage{booktabs,adjustbox}"]
