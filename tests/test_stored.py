@@ -1,0 +1,52 @@
+"""What an earlier release saved still opens, and gives the predictions that it gave then."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from helpers import ROOT
+from stored.backbone import write_backbone
+
+from survbind.cli.main import main
+from survbind.encoders import TextEncoder
+
+
+@pytest.fixture(
+    autouse=True, params=sorted((ROOT / "tests/stored").glob("v*")), ids=lambda p: p.name
+)
+def stored(request, tmp_path):
+    shutil.copytree(request.param, tmp_path, dirs_exist_ok=True)
+
+
+def assert_predicts_as_it_did(model, table, store):
+    options = [f"--run={model}", f"--data.table={table}", f"--data.features={store}", "--out=out"]
+    assert main(["predict", *options, "--trainer.accelerator=cpu"]) == 0
+    expected = pd.read_csv(f"{model}.csv")
+    assert expected["risk"].nunique() == len(expected)
+    found = pd.read_csv("out/predictions.csv")[expected.columns]
+    pd.testing.assert_frame_equal(found, expected, rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize("model", ["survbind", "mmd"])
+def test_a_stored_model_is_served_its_stored_features(model, monkeypatch):
+    monkeypatch.setattr(TextEncoder, "load", lambda *_: pytest.fail("a text was encoded again"))
+    assert_predicts_as_it_did(model, "patients.csv", "features")
+
+
+def test_the_stored_texts_encode_as_they_did():
+    assert_predicts_as_it_did("survbind", "patients.csv", "empty")
+    old, new = ({p.relative_to(s) for p in Path(s).rglob("*.h5")} for s in ("features", "empty"))
+    assert old == new != set()
+
+
+def test_a_stored_mranet_gives_its_risks_and_reports():
+    write_backbone(Path("resnet"))
+    assert_predicts_as_it_did("mranet", "studies.csv", "empty")
+
+
+def test_a_newer_format_is_refused_before_anything_else_is_read(capsys):
+    Path("mmd/model.json").write_text(json.dumps({"format_version": 2**10}))
+    assert main(["predict", "--run=mmd", "--data.table=patients.csv"]) == 2
+    assert "format version 1024" in capsys.readouterr().err
