@@ -156,8 +156,9 @@ def run_command(
     command: str, arguments: Sequence[str], layers: Sequence[dict[str, Any]] = ()
 ) -> Any:
     """Run a command that takes a config. Under DDP, only the first process gets a result."""
-    from survbind.study.config import APPLYING_COMMANDS, TRAINING_COMMANDS, Config
+    from survbind.study.config import Config
     from survbind.study.console import quieten_lightning
+    from survbind.study.schema import APPLYING_COMMANDS, TRAINING_COMMANDS
 
     quieten_lightning()
     if command == "explain":

@@ -1,4 +1,7 @@
 import json
+import shutil
+import subprocess
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -10,6 +13,7 @@ import survbind
 from survbind import InputError
 from survbind.cli.main import main
 from survbind.metrics.comparison import compare_models
+from survbind.report.comparison import Block, as_latex
 from survbind.study.config import Config
 from survbind.study.plan import Plan
 
@@ -87,6 +91,19 @@ def test_a_rows_name_stays_text_in_every_format(compared):
     assert "<script" not in page and "&lt;script&gt;" in page and "P00" not in page
 
 
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs LaTeX")
+def test_the_latex_table_compiles(compared):
+    rows = [[name, "-0.1"] for name in ("[a] & {b} #1 $ ~ ^ \\", "*naïve", "λ ≥ 0.1, β")]
+    tables = (compared.directory / "comparison.tex").read_text()
+    tables += as_latex([Block("OS_1", ["Model", "C"], rows)], "95%")
+    start = r"\documentclass{article}\usepackage{booktabs,adjustbox}\begin{document}"
+    Path("paper.tex").write_text(start + tables + r"\end{document}", "utf-8")
+    latex = subprocess.run(
+        ["pdflatex", "-interaction=nonstopmode", "paper.tex"], capture_output=True
+    )
+    assert latex.returncode == 0, latex.stdout
+
+
 def test_endpoints_on_two_devices_give_what_one_does(cohort, study, compared):
     table = portable_table(cohort)
     table = save_table(table.assign(relapse=table["time"][::-1].to_numpy()))
@@ -136,3 +153,31 @@ def test_every_row_of_a_shipped_study_builds(file):
     configs = [Config.parse("crossval", layers=[config.tree(), layer]) for layer in rows]
     assert all(own.model() is not None and own.data().use for own in configs)
     assert len({json.dumps(own.tree()) for own in configs}) == len(rows) > 1
+
+
+def test_a_difference_is_taken_over_the_folds_in_which_both_rows_have_a_score(compared):
+    rows = all_predictions(compared).query("model == 'ours' and seed == 0")
+    flat = rows.assign(risk=rows["risk"].where(rows["fold"] != 0, 0))
+    gap = compare_models({"ours": [rows], "the same": [flat]})["the same"]["c_index_difference"]
+    assert gap == {"value": 0, "low": 0, "high": 0}
+
+
+def test_a_landmark_and_competing_events_are_as_in_crossval(cohort, study):
+    table = portable_table(cohort)
+    table.loc[(table["event"] == "0") & (table.index % 4 == 0), "event"] = "2"
+    options = {"data.table": save_table(table), "data.landmark": 100, "data.competing_values": [2]}
+    alone = survbind.crossval(study, COX, overrides=options)
+    both = survbind.compare(study, {"compare": {"models": {"Cox": COX}}}, overrides=options)
+    for name in ("c_index", "integrated_brier"):
+        assert both.table[name].item() == pytest.approx(alone.metrics[name]["value"])
+    early = table["patient_id"][table["time"].astype(float) <= 100].tolist()
+    assert pd.read_csv(both.directory / "left_out.csv")["patient_id"].tolist() == early != []
+    assert "cause-specific" in (both.directory / "comparison.md").read_text()
+
+
+def test_every_row_is_scored_at_the_first_rows_default_horizons(cohort, study):
+    table = portable_table(cohort)
+    table.loc[table["time"].astype(float) > 900, "scan"] = ""
+    options = {"data.table": save_table(table), "data.horizons": None, "compare.seeds": [0]}
+    rows = all_predictions(survbind.compare(study, COX, {"compare": STUDY}, overrides=options))
+    assert rows.filter(like="survival_").notna().all(axis=None)

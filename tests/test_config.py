@@ -109,3 +109,13 @@ def test_the_demo_runs_twice(bert, capsys):
         output = capsys.readouterr()
         assert "model minus baseline" in output.out
     assert output.err.count(" 0 to encode") == 2
+
+
+@pytest.mark.filterwarnings("ignore:GPU available")
+def test_the_default_device_is_never_apples_gpu(monkeypatch):
+    """It has no float64, in which times are held."""
+    monkeypatch.setattr("torch.cuda.is_available", lambda: False)
+    for package in ("fabric", "pytorch"):
+        available = f"lightning.{package}.accelerators.MPSAccelerator.is_available"
+        monkeypatch.setattr(available, staticmethod(lambda: True))
+    assert Config.parse("fit").trainer(logger=False).strategy.root_device.type == "cpu"

@@ -22,8 +22,8 @@ from survbind.data.bags import Bags
 from survbind.data.batches import Batches
 from survbind.errors import InputError
 from survbind.io.features import write_features
-from survbind.study.applying import load_data, open_run
 from survbind.study.explaining import explain, file_name
+from survbind.study.opening import OpenRun
 from survbind.survival.grid import interval_of
 
 PATIENTS, TILES, MARKED, WIDTH = 400, 20, 3, 10
@@ -58,8 +58,8 @@ def write_cohort(folder, signal):
 
 
 def opened(run):
-    trained, config, _ = open_run("explain", [f"--run={run.directory}"], ())
-    return trained.folds[0].model, load_data("explain", trained, config, [])[0].patients
+    run = OpenRun.of("explain", [f"--run={run.directory}"], ())
+    return run.trained.folds[0].model, run.load_data().patients
 
 
 def log_hazard_ratio(model, patients):

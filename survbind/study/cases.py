@@ -13,6 +13,7 @@ from survbind.data import ChestXrayDataModule, CohortDataModule
 from survbind.data.base import TableDataModule
 from survbind.data.modalities import Columns
 from survbind.models import SurvBind
+from survbind.models.baselines.chest_inputs import available_with_report
 from survbind.study.forecasts import Forecasts
 from survbind.study.trained import TrainedFold
 from survbind.study.withholding import withheld_risks
@@ -48,8 +49,10 @@ class Explainer:
             everyone = replace(patients, time=np.zeros(len(rows)))
             withheld = withheld_risks(models, everyone, table["risk"].to_numpy())
 
+        reads_reports = any("report" in model.layout for model in models)
+        available = available_with_report(patients) if reads_reports else patients.available
         for at, row in enumerate(rows):
-            has = {name: bool(present[at]) for name, present in patients.available.items()}
+            has = {name: bool(present[at]) for name, present in available.items()}
             case = Case(table.loc[row], has)
             if models:
                 curve = np.mean([own[at] for own in survival], axis=0)

@@ -4,7 +4,6 @@ import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
-from pathlib import Path
 
 import pandas as pd
 import yaml
@@ -16,7 +15,7 @@ from survbind.study import notices
 from survbind.study.comparison import Comparison, write_comparison
 from survbind.study.config import Config
 from survbind.study.directory import RunDirectory
-from survbind.study.fitting import resolved
+from survbind.study.fitting import inputs_of, resolved
 from survbind.study.identity import data_identity, run_identity
 from survbind.study.jobs import (
     Job,
@@ -28,21 +27,25 @@ from survbind.study.jobs import (
     work_on_jobs,
 )
 from survbind.study.plan import Plan
+from survbind.study.result import left_out_of, write_left_out
 from survbind.study.spreading import own_devices, workers
 
 log = logging.getLogger(__name__)
 
 
 def compare(config: Config) -> Comparison:
-    plan, default = Plan.of(config), Path("runs") / "compare"
-    RunDirectory.choose(config["out"], default).check(config["overwrite"])
+    plan = Plan.of(config)
+    RunDirectory.choose("compare", config["out"]).check(config["overwrite"])
     device, *others = own_devices(config)
     loaded = LoadedData(device)
-    jobs, splits = _jobs(config, plan, loaded)
+    jobs, splits, left_out = _jobs(config, plan, loaded)
 
-    identity = run_identity({}, " ".join(job.identity for job in jobs))
-    directory = RunDirectory.choose(config["out"], default, identity)
-    with directory.claim("compare", identity, config["overwrite"]):
+    # Jobs are kept under their own hashes, so after a change to a later row the rest still count.
+    identity = [job.identity for job in jobs]
+    directory = RunDirectory.choose("compare", config["out"], identity=identity)
+    inputs = [path for job in jobs for path in inputs_of(job.tree)]
+    with directory.claim(config["overwrite"], identity, inputs):
+        write_left_out(directory.path, left_out)
         tree = resolved(config, config.data()) | {"out": str(directory.path), "overwrite": False}
         tree["compare"] = config.compare | {"models": plan.models}
         write_text(directory.path / "config.yaml", yaml.safe_dump(tree, sort_keys=False))
@@ -56,7 +59,7 @@ def compare(config: Config) -> Comparison:
 
 def _jobs(
     config: Config, plan: Plan, loaded: LoadedData
-) -> tuple[list[Job], dict[str, SplitsById]]:
+) -> tuple[list[Job], dict[str, SplitsById], pd.DataFrame]:
     """Every row is checked, and its features stored, before any is trained."""
     base, configs = config.tree(), {}
     for endpoint, outcome in plan.endpoints.items():
@@ -68,20 +71,24 @@ def _jobs(
 
     jobs: list[Job] = []
     splits: dict[str, SplitsById] = {}
+    left_out = []
     for (endpoint, model), own in configs.items():
         with _naming(model):
             data = loaded.of(own)
             if endpoint not in splits:
                 splits[endpoint], reference = _first_splits(data, plan), _outcomes(data)
+                horizons = data.horizons
+                left_out.append(left_out_of(data).assign(endpoint=endpoint))
             _require_same_outcomes(_outcomes(data), reference, data)
             own_splits = splits_for(data, splits[endpoint])
             for split in own_splits:
                 own.model().check(data, split)
-        tree, content = own.tree(), data_identity(data, own_splits)
-        for seed in plan.seeds:
-            seeded = tree | {"seed_everything": seed, "out": None, "overwrite": False}
-            jobs.append(Job(endpoint, model, seeded, run_identity(seeded, content)))
-    return jobs, splits
+            tree, content = own.tree(), data_identity(data, own_splits)
+            tree["data"]["init_args"]["horizons"] = horizons
+            for seed in plan.seeds:
+                seeded = tree | {"seed_everything": seed, "out": None, "overwrite": False}
+                jobs.append(Job(endpoint, model, seeded, run_identity(seeded, content)))
+    return jobs, splits, pd.concat(left_out)
 
 
 def _first_splits(data: TableDataModule, plan: Plan) -> SplitsById:
@@ -122,7 +129,11 @@ def _run_all(runner: Runner, jobs: list[Job]) -> None:
             finished = sum(runner.predictions(each).is_file() for each in jobs)
             log.info("%d of %d jobs are finished: %s.", finished, len(jobs), job)
     if problems:
-        raise InputError("\n".join(problems))
+        remedy = (
+            "Correct those rows, or leave them out with --compare.only, and run again with "
+            f"--out {runner.folder.parent}: the finished jobs are kept."
+        )
+        raise InputError("\n".join([*problems, remedy]))
 
 
 @contextmanager

@@ -62,7 +62,7 @@ def write_comparison(
     )
     write_json(path / "metrics.json", compared)
     write_table(path / "comparison.csv", result.table)
-    caption = _caption(plan)
+    caption = _caption(plan, any("competing" in table for _, table in predictions))
     write_text(path / "comparison.md", as_markdown(result.blocks, caption))
     write_text(path / "comparison.tex", as_latex(result.blocks, caption))
     picture = None
@@ -72,14 +72,10 @@ def write_comparison(
     page = render("comparison.html", blocks=result.blocks, caption=caption, figure=picture)
     write_text(path / "report.html", page)
 
-    record: dict[str, object] = {
-        "command": "compare",
-        "protocol": plan.protocol,
-        "seeds": plan.seeds,
-    }
-    record["jobs"] = {str(job): f"jobs/{job.identity}" for job, _ in predictions}
-    record["versions"] = versions()
-    directory.finish(record)
+    jobs = {str(job): f"jobs/{job.identity}" for job, _ in predictions}
+    directory.finish(
+        {"protocol": plan.protocol, "seeds": plan.seeds, "jobs": jobs, "versions": versions()}
+    )
     with Tracker(wandb, path, {"seeds": plan.seeds}).run("comparison", "summary") as logger:
         if logger:
             logger.log_table("comparison", dataframe=result.table)
@@ -106,11 +102,11 @@ def _flat(compared: Compared) -> pd.DataFrame:
     return pd.DataFrame(rows)
 
 
-def _caption(plan: Plan) -> str:
+def _caption(plan: Plan, competing: bool) -> str:
     where = "the same folds" if plan.protocol == "crossval" else "the same test split"
     seeds = f", as the mean of {len(plan.seeds)} seeds" if len(plan.seeds) > 1 else ""
     return (
         f"Every model is scored on {where}, and on the patients whom all can predict{seeds}. "
         "Brackets are 95% bootstrap intervals over patients. A difference is the row minus the "
         "first row, on the same resamples. A lower Brier score is better."
-    )
+    ) + competing * " Competing events count as censoring, so scores are cause-specific."

@@ -4,7 +4,12 @@ import logging
 import warnings
 
 # Advice about Lightning's own loaders and defaults, on which a user of survbind cannot act.
-_IDLE_ADVICE = (".*LeafSpec.*", ".*`srun` command is available.*", ".*module\\(s\\) in eval mode.*")
+_IDLE_ADVICE = (
+    ".*LeafSpec.*",
+    ".*`srun` command is available.*",
+    ".*module\\(s\\) in eval mode.*",
+    "GPU available but not used",
+)
 
 
 def quieten_lightning() -> None:

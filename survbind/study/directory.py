@@ -3,7 +3,7 @@
 import json
 import logging
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from itertools import count
@@ -17,62 +17,68 @@ from survbind.io.atomic import write_json
 
 log = logging.getLogger(__name__)
 
-RECORD = "run.json"
-_PROGRESS = ("checkpoints", "jobs")
-_OUTPUTS = (
-    *_PROGRESS,
-    "analysis.json",
-    "baselines.csv",
-    "baselines.json",
-    "comparison.csv",
-    "comparison.md",
-    "comparison.tex",
-    "config.yaml",
-    "figures",
-    "left_out.csv",
-    "metrics.json",
-    "model",
-    "predictions.csv",
-    "regions.csv",
-    "report.html",
-)
+_RECORD = "run.json"
+_PROGRESS = {"checkpoints", "jobs"}
+_SCORES = {"figures", "left_out.csv", "metrics.json", "predictions.csv", "report.html"}
+_RESULTS = _SCORES | {"analysis.json", "baselines.csv", "baselines.json", "regions.csv"}
+_TABLES = {"comparison.csv", "comparison.md", "comparison.tex"}
+_OUTPUTS = {
+    **dict.fromkeys(["fit", "crossval"], _RESULTS | {"checkpoints", "config.yaml", "model"}),
+    **dict.fromkeys(["validate", "test", "predict"], _RESULTS),
+    "compare": _SCORES | _TABLES | {"config.yaml", "jobs"},
+    "explain": {"explanations.csv", "left_out.csv", "pages", "weights"},
+}
 
 
 @dataclass(frozen=True)
 class RunDirectory:
-    """A folder that holds one run. Nothing finished, and nothing of the user's, is lost unasked."""
+    """A folder that holds one run. Nothing finished, and nothing of the user's, is lost unasked.
+
+    A run's `identity` is a list of hashes. Runs that share the first can share their progress.
+    """
 
     path: Path
+    command: str
 
     @classmethod
-    def choose(cls, out: str | None, default: Path, identity: str | None = None) -> "RunDirectory":
-        """`out`, or else `default` with a number added if another run has taken it."""
+    def choose(
+        cls, command: str, out: str | None, home: Path = Path("runs"), identity: Sequence[str] = ()
+    ) -> "RunDirectory":
+        """`out`, or else `home/command` with a number added if another run has taken it."""
         if out:
-            return cls(Path(out).expanduser())
-        numbered = (
-            cls(default.with_name(f"{default.name}-{n}") if n > 1 else default) for n in count(1)
-        )
+            return cls(Path(out).expanduser(), command)
+        numbered = (cls(home / (f"{command}-{n}" if n > 1 else command), command) for n in count(1))
         return next(own for own in numbered if not own.path.exists() or own._resumes(identity))
 
-    def check(self, overwrite: bool) -> None:
+    def check(self, overwrite: bool, inputs: Sequence[Path] = ()) -> None:
+        """Refuse to replace a finished run unasked, a user's file, or any of the run's `inputs`."""
         if self.path.exists() and not self.path.is_dir():
             raise InputError(f"{self.path} is a file. Give a directory as --out.")
-        if record := self._record():
-            if record["finished"] and not overwrite:
-                raise InputError(
-                    f"{self.path} holds a finished run. Choose another --out, or add --overwrite."
-                )
-        elif taken := [name for name in (*_OUTPUTS, RECORD) if (self.path / name).exists()]:
+        record, earlier = self._record(), self._earlier_outputs()
+        if record.get("finished") and not overwrite:
             raise InputError(
-                f"{self.path} is not a run directory, and its {taken[0]} would be replaced. "
-                "Choose another --out."
+                f"{self.path} holds a finished run. Choose another --out, or add --overwrite."
             )
+        for name in sorted(_OUTPUTS[self.command]) + ([] if record else [_RECORD]):
+            if (self.path / name).exists() and self.path / name not in earlier:
+                what = (
+                    "has files that its run did not write" if record else "is not a run directory"
+                )
+                raise InputError(
+                    f"{self.path} {what}, and its {name} would be replaced. Choose another --out."
+                )
+        for needed in (path for path in inputs for output in earlier if _within(path, output)):
+            raise InputError(f"This run reads {needed}, which would be replaced. Change --out.")
 
     @contextmanager
     def claim(
-        self, command: str, identity: str, overwrite: bool, keep: Path | None = None
+        self,
+        overwrite: bool,
+        identity: Sequence[str] = (),
+        inputs: Sequence[Path] = (),
+        keep: Path | None = None,
     ) -> Iterator[None]:
-        """Hold the folder for a long run, which goes on from the same one if that was cut off."""
+        """Hold the folder for a run, which goes on from the same one if that was cut off."""
         with ExitStack() as held:
             try:
                 held.enter_context(FileLock(self.path / ".lock", blocking=False))
@@ -80,43 +86,59 @@ class RunDirectory:
                 raise InputError(
                     f"Another job is writing to {self.path}. Wait for it, or choose another --out."
                 ) from None
-            self.check(overwrite)
-            if self._resumes(identity):
+            self.check(overwrite, inputs)
+            if self._resumes(identity, exactly=overwrite):
                 log.info("Resuming the unfinished run in %s.", self.path)
-            elif overwrite or not any((self.path / name).exists() for name in _PROGRESS):
-                self.start(command, keep, identity)
+            elif overwrite or not any(own.name in _PROGRESS for own in self._earlier_outputs()):
+                self._clear(keep)
             else:
                 raise InputError(
                     f"{self.path} holds an unfinished run of other settings or data. To resume it, "
                     "undo the change. To start again, add --overwrite, or choose another --out."
                 )
-            for scratch in self.path.rglob(".*.partial"):
+            self._write({"command": self.command, "finished": False, "identity": list(identity)})
+            below = (file for own in self._earlier_outputs() for file in own.rglob(".*.partial"))
+            for scratch in [*self.path.glob(".*.partial"), *below]:
                 scratch.unlink()
             yield
 
-    def start(self, command: str, keep: Path | None = None, identity: str | None = None) -> None:
+    def finish(self, record: dict[str, Any]) -> None:
+        self._write({"command": self.command, **record, "finished": True})
+
+    def _clear(self, keep: Path | None) -> None:
         """Remove an earlier run's results, so that none can pass for this run's."""
-        record = {"command": command, "finished": False}
-        write_json(self.path / RECORD, record)
-        for output in (self.path / name for name in _OUTPUTS):
-            if keep and keep.resolve().is_relative_to(output.resolve()):
+        if record := self._record():
+            self._write({"command": record["command"], "finished": False})
+        for output in self._earlier_outputs():
+            if keep and _within(keep, output):
                 continue
-            if output.is_dir():
+            if output.is_dir() and not output.is_symlink():
                 shutil.rmtree(output)
             else:
-                output.unlink(missing_ok=True)
-        write_json(self.path / RECORD, record | {"identity": identity})
+                output.unlink()
 
-    def finish(self, record: dict[str, Any]) -> None:
-        write_json(self.path / RECORD, record | {"finished": True})
+    def _earlier_outputs(self) -> list[Path]:
+        """What the command that last ran here wrote. Anything else is the user's."""
+        names = _OUTPUTS.get(self._record().get("command", ""), ())
+        return [self.path / name for name in names if (self.path / name).exists()]
 
-    def _resumes(self, identity: str | None) -> bool:
-        return identity is not None and self._record().get("identity") == identity
+    def _resumes(self, identity: Sequence[str], exactly: bool = True) -> bool:
+        record, compared = self._record(), slice(None if exactly else 1)
+        same = record.get("identity", [])[compared] == list(identity)[compared]
+        return bool(identity) and same and record["command"] == self.command
+
+    def _write(self, record: dict[str, Any]) -> None:
+        write_json(self.path / _RECORD, record)
 
     def _record(self) -> dict[str, Any]:
         """Empty unless survbind wrote it: other tools have a run.json too."""
         try:
-            record = json.loads((self.path / RECORD).read_text("utf-8"))
+            record = json.loads((self.path / _RECORD).read_text("utf-8"))
         except (OSError, ValueError):
             return {}
-        return record if isinstance(record, dict) and {"command", "finished"} <= set(record) else {}
+        ours = isinstance(record, dict) and str(record.get("command")) in _OUTPUTS
+        return record if ours and "finished" in record else {}
+
+
+def _within(path: Path, folder: Path) -> bool:
+    return path.resolve().is_relative_to(folder.resolve())

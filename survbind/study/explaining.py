@@ -1,9 +1,7 @@
 """`explain`: a page and the weights of each patient."""
 
 import hashlib
-import json
 import re
-import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -18,15 +16,14 @@ from survbind.errors import InputError, suggestion
 from survbind.io.atomic import write_text
 from survbind.io.tables import write_table
 from survbind.report.patient import Provenance, patient_page
-from survbind.study.applying import load_data, open_run
 from survbind.study.cases import Explainer
-from survbind.study.config import take_option
-from survbind.study.directory import RECORD, RunDirectory
 from survbind.study.layers import Tree
 from survbind.study.method import versions
+from survbind.study.opening import OpenRun
+from survbind.study.options import take_option
+from survbind.study.result import left_out_of, write_left_out
 from survbind.study.trained import Trained
 
-_PAGES, _WEIGHTS, _SUMMARY = "pages", "weights", "explanations.csv"
 _PATIENTS_A_PASS = 64
 
 
@@ -34,26 +31,29 @@ def explain(arguments: Sequence[str], layers: Sequence[Tree] = ()) -> Path:
     """Give the folder that was written."""
     listed, arguments = take_option(arguments, "--patients")
     asked = _read_ids(listed[-1]) if listed else None
-    trained, config, directory = open_run("explain", arguments, layers)
-    earlier = _earlier_outputs(directory)
-    data, same_table = load_data("explain", trained, config, arguments)
+    run = OpenRun.of("explain", arguments, layers)
+    data = run.load_data()
     ids = _chosen(asked, data)
+    with run.writing() as directory:
+        write_left_out(directory.path, left_out_of(data))
+        _write_pages(directory.path, ids, _explained(run.trained, data, ids, run.same_table))
+        directory.finish({"patients": len(ids), "versions": versions()})
+    return directory.path
 
-    directory.start("explain")
-    for output in earlier:
-        shutil.rmtree(output) if output.is_dir() else output.unlink()
-    summary, folder = {}, directory.path
-    explained = _explained(trained, data, ids, same_table)
+
+def _write_pages(
+    folder: Path, ids: list[str], explained: Iterator[tuple[str, list[Case], Provenance]]
+) -> None:
+    summary = {}
     for patient, cases, about in tqdm(explained, "pages", len(ids), unit="patient", disable=None):
         name = file_name(patient)
-        page = f"{_PAGES}/{name}.html"
+        page = f"pages/{name}.html"
         write_text(folder / page, patient_page(patient, cases, about))
         for kind, table in weight_tables(cases).items():
-            write_table(folder / _WEIGHTS / f"{name}.{kind}.csv", table)
+            write_table(folder / "weights" / f"{name}.{kind}.csv", table)
         summary[patient] = [{"patient_id": patient, "page": page} | own.summary() for own in cases]
-    write_table(folder / _SUMMARY, pd.DataFrame([row for id_ in ids for row in summary[id_]]))
-    directory.finish({"command": "explain", "patients": len(ids), "versions": versions()})
-    return folder
+    rows = [row for id_ in ids for row in summary[id_]]
+    write_table(folder / "explanations.csv", pd.DataFrame(rows))
 
 
 def file_name(patient: str) -> str:
@@ -123,15 +123,3 @@ def _chosen(asked: list[str] | None, data: TableDataModule) -> list[str]:
             + suggestion(patient, known)
         )
     return asked or list(known)
-
-
-def _earlier_outputs(directory: RunDirectory) -> list[Path]:
-    """What an earlier `explain` wrote here. Anything else under those names is the user's."""
-    outputs = [directory.path / name for name in (_PAGES, _WEIGHTS, _SUMMARY)]
-    outputs = [output for output in outputs if output.exists()]
-    record = directory.path / RECORD
-    if outputs and not (
-        record.is_file() and json.loads(record.read_bytes())["command"] == "explain"
-    ):
-        raise InputError(f"{outputs[0]} would be replaced. Choose another --out.")
-    return outputs

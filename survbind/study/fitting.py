@@ -1,6 +1,5 @@
 """Training one model on one split, as `fit`, `crossval` and `compare` all do."""
 
-import copy
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -20,6 +19,7 @@ from survbind.models.trainable import IDENTITY_KEY, Session, snapshot_of
 from survbind.study.checkpoints import Snapshots
 from survbind.study.config import Config
 from survbind.study.layers import Tree
+from survbind.study.redaction import model_settings
 from survbind.study.trained import MANIFEST_KEY, Trained, TrainedFold, model_folder_of
 
 log = logging.getLogger(__name__)
@@ -64,7 +64,7 @@ class Fitter:
         return fold
 
     def _earlier_detector(self, run: str, split: Split) -> Any:
-        earlier = Trained.load(model_folder_of(Path(run)))
+        earlier = Trained.load(model_folder_of(run))
         if overlap := earlier.saw(set(self.data.cohort.ids[split.test]))[:, 0].sum():
             log.warning(
                 "%d test patients' ids were in the training set of the detector in %s. If they are "
@@ -88,13 +88,14 @@ def resolved(config: Config, data: TableDataModule) -> Tree:
 
 def untrained(tree: Tree, data: TableDataModule, splits: Sequence[Split]) -> Trained:
     """What `model/` says of the study, before any fold is added to it."""
-    settings = copy.deepcopy({part: tree[part] for part in ("data", "model")})
-    for path in ("table", "features"):
-        del settings["data"]["init_args"][path]
-    for modality in (settings["data"]["init_args"].get("modalities") or {}).values():
-        if tiling := modality.get("init_args", {}).get("tiling"):
-            tiling["resolution"] = None  # it can name patients' files, and says nothing of new ones
     follow_up = min(np.nan_to_num(data.patients.time[split.train]).max() for split in splits)
-    trained = Trained(settings, data.schemas, follow_up=float(f"{follow_up:.2g}"))
+    trained = Trained(model_settings(tree), data.schemas, follow_up=float(f"{follow_up:.2g}"))
     trained.table_hash = trained.hash(data.table.read_bytes())
     return trained
+
+
+def inputs_of(tree: Tree) -> list[Path]:
+    """What a run reads that an earlier one may have written."""
+    earlier = tree["model"].get("init_args", {}).get("detector_run")
+    table = Path(tree["data"]["init_args"]["table"]).expanduser()
+    return [table, model_folder_of(earlier)] if earlier else [table]

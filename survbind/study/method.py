@@ -32,7 +32,7 @@ def describe_method(
         "group": data.group,
         "split": data.split,
         "split_seed": data.seed,
-        "earlier_detector": isinstance(model, MRANet) and bool(model.detector_run),
+        "earlier_detector": isinstance(model, MRANet) and model.has_earlier_detector,
         "score_with": getattr(data, "score_with", []),
         "modalities": list(model.layout or data.patients.available),
         "inputs": {name: _input(data, name) for name in data.schemas if name in model.layout}

@@ -1,8 +1,12 @@
-"""Settings that can be shared: with no path, and so no user's name."""
+"""Settings that can be shared: those in `model/`, and those in a page, which name no path."""
 
+import os
 import re
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
+
+from survbind.study.layers import Tree, nested
 
 LOCAL = "(local files)"
 # A hub name has one slash at most, and never starts as a path does.
@@ -11,12 +15,48 @@ _PATH = re.compile(r"(^|:)[/~.]|\\|/.*/")
 
 def without_paths(settings: Any) -> Any:
     """A config tree in which nothing names a file or folder."""
-    if isinstance(settings, dict):
-        return {key: without_paths(value) for key, value in settings.items()}
-    if isinstance(settings, list | tuple):
-        return [without_paths(value) for value in settings]
-    if isinstance(settings, Path):
-        return LOCAL
-    if isinstance(settings, str) and settings:
-        return LOCAL if _PATH.search(settings) or Path(settings[:200]).exists() else settings
+    return _each_text(settings, lambda text: LOCAL if _is_path(text) else text)
+
+
+def model_settings(tree: Tree) -> Tree:
+    """The part of a config that `model/` keeps. It names only files that prediction reads."""
+    settings = _each_text({part: tree[part] for part in ("data", "model")}, _from_home)
+    data, model = (settings[part].get("init_args", {}) for part in ("data", "model"))
+    del data["table"], data["features"]
+    for holder, key, _ in [*_about_table(data), (model, "detector_run", "")]:
+        if key in holder:
+            holder[key] = None
     return settings
+
+
+def table_settings(tree: Tree) -> list[Tree]:
+    """The layers that `model/` leaves out because they hold for the training table alone."""
+    found = _about_table(tree["data"]["init_args"])
+    return [nested(option, holder[key]) for holder, key, option in found if holder.get(key)]
+
+
+def _about_table(data: Tree) -> Iterator[tuple[Tree, str, str]]:
+    """Each such setting's dict, key and option. A resolution can name patients' files."""
+    yield data, "boxes", "data.boxes"
+    for name, modality in (data.get("modalities") or {}).items():
+        if tiling := modality.get("init_args", {}).get("tiling"):
+            yield tiling, "resolution", f"data.modalities.{name}.tiling.resolution"
+
+
+def _is_path(text: str) -> bool:
+    return bool(text) and bool(_PATH.search(text) or os.path.exists(text))  # noqa: PTH110
+
+
+def _from_home(text: str) -> str:
+    """A path in the user's home as `~/...`, which does not give their name."""
+    path, home = Path(text), Path.home()
+    in_home = home != home.parent and path.is_relative_to(home)
+    return f"~/{path.relative_to(home).as_posix()}" if in_home else text
+
+
+def _each_text(node: Any, change: Callable[[str], str]) -> Any:
+    if isinstance(node, dict):
+        return {key: _each_text(value, change) for key, value in node.items()}
+    if isinstance(node, list | tuple):
+        return [_each_text(value, change) for value in node]
+    return change(node) if isinstance(node, str) else node

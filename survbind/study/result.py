@@ -44,18 +44,16 @@ class Result:
 
 def write_result(
     directory: RunDirectory,
-    command: str,
     data: TableDataModule,
     forecasts: Forecasts | None,
     facts: dict[str, Any],
     model: TrainableModel,
 ) -> Result:
     """Score the forecasts, unless the command is `predict`, and finish the run."""
-    path = directory.path
+    path, command = directory.path, directory.command
     result = Result(path, record={"command": command, "cohort": describe_cohort(data), **facts})
     result.record["versions"] = versions()
-    if left_out := data.cohort.left_out:
-        write_table(path / "left_out.csv", pd.DataFrame(left_out, columns=["patient_id", "reason"]))
+    write_left_out(path, left_out_of(data))
 
     if forecasts is None:
         reason = "there is no test split: set --data.split, or run survbind crossval"
@@ -76,6 +74,15 @@ def write_result(
     RunReport(result.record, result.metrics, result.baselines, result.analysis).write(path)
     directory.finish(result.record)
     return result
+
+
+def left_out_of(data: TableDataModule) -> pd.DataFrame:
+    return pd.DataFrame(data.cohort.left_out, columns=["patient_id", "reason"])
+
+
+def write_left_out(folder: Path, left_out: pd.DataFrame) -> None:
+    if len(left_out):
+        write_table(folder / "left_out.csv", left_out)
 
 
 def _score(result: Result, forecasts: Forecasts, model: TrainableModel) -> None:

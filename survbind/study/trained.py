@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import hashlib
-import importlib.util
 import json
 import pickle
-import re
 import secrets
-import sys
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -25,12 +23,22 @@ from survbind.errors import InputError
 from survbind.io.atomic import atomic_path, write_json
 from survbind.models.baselines.cox import CoxBaseline, plain_baselines
 from survbind.models.trainable import TrainableModel
-from survbind.study.config import Config
+from survbind.study.inert import inert_config
 from survbind.study.layers import Tree
 
 FORMAT_VERSION = 1
 MANIFEST = "model.json"
 MANIFEST_KEY = "survbind_manifest"  # makes any checkpoint enough to predict from
+_DAMAGE = (
+    OSError,
+    EOFError,
+    ValueError,
+    TypeError,
+    KeyError,
+    RuntimeError,
+    SafetensorError,
+    pickle.UnpicklingError,
+)
 
 
 @dataclass
@@ -60,6 +68,9 @@ class Trained:
 
     def hash(self, content: bytes) -> str:
         return hashlib.sha256(self.salt.encode() + content).hexdigest()[:20]
+
+    def was_trained_on(self, table: Path) -> bool:
+        return table.is_file() and self.hash(table.read_bytes()) == self.table_hash
 
     def hash_ids(self, ids: Iterable[str]) -> list[str]:
         return [self.hash(id_.encode()) for id_ in ids]
@@ -94,23 +105,23 @@ class Trained:
                 "baselines": nn.ModuleDict(fold.baselines).state_dict(),
             }
             for part, state in parts.items():
+                # Copies, since safetensors refuses weights that share memory.
+                copies = {k: v.cpu().contiguous().clone() for k, v in state.items()}
                 with atomic_path(folder / f"{part}-{position}.safetensors") as scratch:
-                    scratch.write_bytes(save({k: v.cpu().contiguous() for k, v in state.items()}))
+                    scratch.write_bytes(save(copies))
         write_json(folder / MANIFEST, self.manifest(self.folds))
 
     @classmethod
     def load(cls, folder: Path) -> Trained:
         try:
-            manifest = _supported(json.loads((folder / MANIFEST).read_text("utf-8")), folder)
-            positions = range(len(manifest["folds"]))
-            trained = cls._restore(
-                manifest, [load_file(folder / f"weights-{p}.safetensors") for p in positions]
-            )
+            manifest = json.loads((folder / MANIFEST).read_text("utf-8"))
+            states = (load_file(folder / f"weights-{position}.safetensors") for position in count())
+            trained = cls._restore(manifest, states, folder)
             for position, fold in enumerate(trained.folds):
                 fold.baselines = plain_baselines(fold.model.layout) if fold.model.layout else {}
                 state = load_file(folder / f"baselines-{position}.safetensors")
                 nn.ModuleDict(fold.baselines).load_state_dict(state)
-        except (OSError, ValueError, KeyError, RuntimeError, SafetensorError) as error:
+        except _DAMAGE as error:
             raise InputError(f"{folder} is not a whole model ({error}). Copy it again.") from error
         return trained
 
@@ -118,56 +129,36 @@ class Trained:
     def load_checkpoint(cls, path: Path) -> Trained:
         try:
             checkpoint = torch.load(path, map_location="cpu", weights_only=True)
-            manifest = _supported(checkpoint[MANIFEST_KEY], path)
-        except (OSError, KeyError, RuntimeError, pickle.UnpicklingError) as error:
+            return cls._restore(checkpoint[MANIFEST_KEY], [checkpoint["state_dict"]], path)
+        except _DAMAGE as error:
             raise InputError(
                 f"{path} is not a checkpoint that survbind wrote. Check the path."
             ) from error
-        return cls._restore(manifest, [checkpoint["state_dict"]])
 
     @classmethod
-    def _restore(cls, manifest: dict[str, Any], states: list[dict[str, Tensor]]) -> Trained:
+    def _restore(
+        cls, manifest: dict[str, Any], states: Iterable[dict[str, Tensor]], source: Path
+    ) -> Trained:
+        if (version := manifest["format_version"]) > FORMAT_VERSION:
+            raise InputError(
+                f"{source} has format version {version}, and this survbind reads up to "
+                f"{FORMAT_VERSION}. Upgrade survbind."
+            )
         trained = cls(
             *(manifest[key] for key in ("settings", "schemas", "salt", "table_hash", "follow_up"))
         )
-        config = Config.parse("predict", layers=[{"model": trained.settings["model"]}])
-        for entry, state in zip(manifest["folds"], states, strict=True):
+        config = inert_config(trained.settings, source)
+        for entry, state in zip(manifest["folds"], states, strict=False):
             model = config.model()
             model.restore(entry, state)
             trained.folds.append(TrainedFold(entry["name"], model, entry["trained_on"]))
         return trained
 
 
-def model_folder_of(run: Path) -> Path:
+def model_folder_of(run: str | Path) -> Path:
     """The `model/` folder of a run directory, or that folder itself."""
+    run = Path(run).expanduser()
     folder = run if (run / MANIFEST).is_file() else run / "model"
     if not (folder / MANIFEST).is_file():
         raise InputError(f"{run} holds no model. Give the directory of a finished fit or crossval.")
     return folder
-
-
-def _supported(manifest: dict[str, Any], source: Path) -> dict[str, Any]:
-    if (version := manifest["format_version"]) > FORMAT_VERSION:
-        raise InputError(
-            f"{source} has format version {version}, and this survbind reads up to "
-            f"{FORMAT_VERSION}. Upgrade survbind."
-        )
-    _require_inert(manifest["settings"], source)
-    return manifest
-
-
-def _require_inert(settings: Tree, source: Path) -> None:
-    """A model may name installed classes, but bring no code, and read no environment variable."""
-    text = json.dumps(settings)
-    if "${" in text:
-        raise InputError(f"{source} has `${{...}}` in its settings, so survbind did not write it.")
-    came_with = source.resolve().parent
-    for package in set(re.findall(r'"class_path": "(\w+)\.', text)) - sys.modules.keys():
-        spec = importlib.util.find_spec(package)
-        places = [spec.origin, *(spec.submodule_search_locations or [])] if spec else []
-        beside = (came_with, came_with / source.name)
-        if not spec or any(Path(place).resolve().parent in beside for place in places if place):
-            raise InputError(
-                f"{source} needs the package '{package}', which is not installed. Code that comes "
-                "with a model is never run: install it, if you trust it."
-            )

@@ -16,7 +16,7 @@ from survbind.models.baselines.cox import plain_baselines
 from survbind.study import notices
 from survbind.study.config import Config
 from survbind.study.directory import RunDirectory
-from survbind.study.fitting import Fitter, resolved, untrained
+from survbind.study.fitting import Fitter, inputs_of, resolved, untrained
 from survbind.study.forecasts import Forecasts
 from survbind.study.identity import data_identity, run_identity
 from survbind.study.processes import Processes
@@ -31,9 +31,9 @@ def train(command: str, config: Config) -> Result | None:
     if given and command != "fit":
         raise InputError("--ckpt_path resumes `fit` alone. Remove it.")
     model, data = config.model(), config.data()
-    processes, default = Processes(config.trainer(logger=False)), Path("runs") / command
+    processes, inputs = Processes(config.trainer(logger=False)), inputs_of(config.tree())
     if processes.is_first:
-        RunDirectory.choose(config["out"], default).check(config["overwrite"])
+        RunDirectory.choose(command, config["out"]).check(config["overwrite"], inputs)
     processes.start()
 
     model.configure_data(data)
@@ -52,8 +52,8 @@ def train(command: str, config: Config) -> Result | None:
 
         def claim() -> tuple[RunDirectory, str]:
             identity = run_identity(tree, data_identity(data, splits))
-            directory = RunDirectory.choose(config["out"], default, identity)
-            held.enter_context(directory.claim(command, identity, config["overwrite"], given))
+            directory = RunDirectory.choose(command, config["out"], identity=[identity])
+            held.enter_context(directory.claim(config["overwrite"], [identity], inputs, given))
             repeatable = tree | {"out": str(directory.path), "overwrite": False, "ckpt_path": None}
             write_text(directory.path / "config.yaml", yaml.safe_dump(repeatable, sort_keys=False))
             return directory, identity
@@ -62,13 +62,13 @@ def train(command: str, config: Config) -> Result | None:
         fitter = Fitter(config, data, trained, directory.path, identity, processes.device)
         names = [f"fold-{n}" for n in range(len(splits))] if command == "crossval" else ["last"]
         if processes.is_first:
-            return _train_and_write(command, fitter, dict(zip(names, splits, strict=True)))
+            return _train_and_write(directory, fitter, dict(zip(names, splits, strict=True)))
         for name, split in zip(names, splits, strict=True):
             fitter.fit(split, name)
         return None
 
 
-def _train_and_write(command: str, fitter: Fitter, splits: dict[str, Split]) -> Result:
+def _train_and_write(directory: RunDirectory, fitter: Fitter, splits: dict[str, Split]) -> Result:
     config, data, trained = fitter.config, fitter.data, fitter.trained
     options = config.wandb()
     if config["trainer.logger"] not in (None, True):
@@ -93,7 +93,7 @@ def _train_and_write(command: str, fitter: Fitter, splits: dict[str, Split]) -> 
         "settings": trained.settings,
     }
     forecasts = Forecasts.join(parts) if parts else None
-    result = write_result(RunDirectory(fitter.folder), command, data, forecasts, facts, fold.model)
+    result = write_result(directory, data, forecasts, facts, fold.model)
     notices.warn_of_informative_missingness(result.baselines)
     if result.predictions is not None:
         with tracker.run("summary", "summary") as logger:
@@ -114,8 +114,7 @@ def _fit_baselines(fold: TrainedFold, data: TableDataModule, seen: np.ndarray) -
 
 
 def _require_same_study(earlier: Trained, now: Trained, data: TableDataModule) -> None:
-    same_table = earlier.hash(data.table.read_bytes()) == earlier.table_hash
-    if earlier.settings != now.settings or not same_table:
+    if earlier.settings != now.settings or not earlier.was_trained_on(data.table):
         raise InputError(
             "The checkpoint was trained on another table, or with other data or model settings. "
             "Resume with its own config.yaml, or remove --ckpt_path."

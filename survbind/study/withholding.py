@@ -11,6 +11,7 @@ from survbind.data.chest.studies import Studies
 from survbind.data.patients import Patients
 from survbind.metrics.observed import FEWEST_SHOWN
 from survbind.metrics.scoring import rank_beside
+from survbind.models.baselines.chest_inputs import available_with_report
 from survbind.models.trainable import TrainableModel
 
 
@@ -20,7 +21,7 @@ def withheld_risks(
     """For each modality, who `has` it, and the `risk` without it: NaN where nothing is left."""
     used = {
         name: has
-        for name, has in _available(patients).items()
+        for name, has in available_with_report(patients).items()
         if any(name in model.layout for model in models)
     }
     tables = {}
@@ -59,13 +60,6 @@ def score_withheld(rows: pd.DataFrame, withheld: dict[str, pd.DataFrame]) -> dic
             }
             scores[name] = counts | metrics
     return {name: scores[name] for name in shown}
-
-
-def _available(patients: Patients) -> dict[str, np.ndarray]:
-    """Some of MRANet's rivals read the true report."""
-    if isinstance(patients, Studies):
-        return patients.available | {"report": (patients.sections != "").any(axis=1)}
-    return patients.available
 
 
 def _without(patients: Patients, name: str) -> Patients:

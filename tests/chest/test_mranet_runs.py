@@ -180,3 +180,40 @@ def test_a_name_in_a_report_cannot_be_written(chests, chest_config, gpt2):
     )
     vocabulary = manifest["folds"][0]["plan"]["reports"]["vocabulary"]
     assert not set("ZQJ") & set(transformers.AutoTokenizer.from_pretrained(gpt2).decode(vocabulary))
+
+
+def test_an_earlier_detector_is_never_overwritten_by_the_run_that_needs_it(run, chest_config):
+    shutil.copytree(run.directory, "run")
+    options = {"model.detector_run": "run", "overwrite": True}
+    with pytest.raises(survbind.InputError, match="would be replaced"):
+        survbind.fit(chest_config, out="run", overrides=options)
+    assert Path("run/model/model.json").exists()
+
+
+def test_a_drawn_split_is_the_same_when_the_run_is_tested_again(chests, chest_config):
+    table = portable_studies(chests).assign(site=lambda own: own.index // 2)
+    options = {"data.table": save_table(table), "data.split": None, "data.group": "site"}
+    run = survbind.fit(chest_config, overrides=options | {"data.use": ["clinical"]})
+    again = survbind.test(run.directory)
+    assert again.predictions.patient_id.tolist() == run.predictions.patient_id.tolist()
+
+
+def test_mranet_is_compared_with_its_rivals_on_patients_with_several_studies(
+    chests, chest_config, bert, monkeypatch
+):
+    monkeypatch.setattr("survbind.encoders.text.model_folder", lambda name: bert)
+    table = portable_studies(chests)
+    later = table.index % 5 == 4
+    table.loc[later, ["time", "event"]] = ""
+    table.loc[later, "patient_id"] = table.patient_id.shift()[later]
+    options = {"data.table": save_table(table), "data.boxes": None, "data.split": None}
+    options |= {"compare.protocol": "crossval", "data.folds": 3}
+    options |= {"compare.only": ["MRANet", "Late fusion, CPH", "Multi-Fuse"]}
+    compared = survbind.compare(chest_config, overrides=options)
+    assert compared.table.model.tolist() == options["compare.only"]
+    assert (compared.table.patients == table.patient_id.nunique()).all()
+    assert compared.table.c_index_difference[1:].notna().all()
+    assert compared.table.bleu_4.notna().tolist() == [True, False, False]
+    rows = pd.read_csv(compared.directory / "predictions.csv")
+    assert len(rows) == 3 * len(table)
+    assert (rows.groupby("patient_id").fold.nunique() == 1).all()

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from helpers import CONFIGS, numbers, portable_table, save_table
+from helpers import CONFIGS, numbers, portable_table, save_table, save_yaml
 from toy_job import wait_until
 from volume_parts import save_tiny_timm
 
@@ -107,6 +107,33 @@ def test_a_resolution_for_one_slide_neither_redoes_the_others_nor_blocks_a_model
         risks.append(result.predictions.risk)
     assert [entry.name[:5] for entry in set(Path("store").rglob("*.h5")) - before] == ["bare-"] * 2
     np.testing.assert_allclose(risks[0][1:], risks[1][1:], rtol=1e-5)
+
+
+def test_a_resolution_stays_out_of_the_model_and_holds_for_its_own_table_alone(
+    raw, options, trained
+):
+    table, pixels = portable_table(raw), draw_slide(np.random.default_rng(0), 0)
+    table.loc[table.split.eq("test").idxmax(), "slide"] = str(
+        write_slide(Path("smith.svs"), pixels, None)
+    )
+    given = {
+        "data.table": save_table(table),
+        "data.modalities.slide.tiling.resolution": {"smith.svs": 1.0},
+    }
+    given |= {"data.features": shutil.copytree(trained / "store", "store"), "data.split": "split"}
+    run = survbind.fit(
+        SMALL,
+        {"model": {"class_path": "survbind.models.Cox"}},
+        out="run",
+        overrides=options | given,
+    )
+    for shared in ("model/model.json", "report.html", "analysis.json"):
+        assert "smith" not in Path("run", shared).read_text()
+    again = survbind.test("run", "table.csv").predictions
+    pd.testing.assert_frame_equal(numbers(again), numbers(run.predictions))
+    other = save_yaml({"data": {"table": save_table(table[::-1], "other.csv")}})
+    with pytest.raises(InputError, match="no resolution"):
+        survbind.test("run", overrides={"config": other})
 
 
 def test_a_model_takes_its_own_stored_features_and_refuses_any_other_encoder(raw, trained):
