@@ -16,7 +16,7 @@ from survbind.survival.kaplan_meier import divide
 
 # Beyond CheXpert's findings. With no tag, one that is common in a section would be its usual text.
 _INCIDENTAL = {
-    "degenerative": r"degenerat(?:ive change)?|spondylosis|osteophyt|arthriti|osteopeni|demineraliz",
+    "degenerative": r"degenerat(?:ive change)?|spondylosis|osteophyt|arthriti|osteopeni|demineral",
     "curvature": r"scolio|kyphos|curvature",
     "hyperinflation": r"hyper-?(?:inflat|expan|aerat)|emphysem|copd",
     "low_volumes": r"hypo-?(?:inflat|ventilat)|low (?:lung )?volume",
