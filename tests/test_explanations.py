@@ -62,6 +62,10 @@ def opened(run):
     return run.trained.folds[0].model, run.load_data().patients
 
 
+def total(parts):
+    return parts.linear.sum() + parts.network.sum() + parts.words.sum()
+
+
 def log_hazard_ratio(model, patients):
     """From the predicted curves alone: the mean over the intervals that the network has."""
     curves, edges = model.predict(patients).curves, model.readout.edges
@@ -96,7 +100,7 @@ def known(request, tmp_path_factory):
 
 def test_contributions_sum_to_the_log_hazard_and_give_the_shares(known):
     run, model, patients, parts, _, _ = known
-    totals = pd.DataFrame([{name: own.total for name, own in each.items()} for each in parts])
+    totals = pd.DataFrame([{name: total(own) for name, own in each.items()} for each in parts])
     np.testing.assert_allclose(totals.sum(axis=1), log_hazard_ratio(model, patients), atol=1e-4)
     for name, size in totals.abs().fillna(0).items():
         share = size / totals.abs().sum(axis=1)
@@ -107,9 +111,11 @@ def test_explanations_point_at_the_modality_and_tiles_that_hold_the_signal(known
     run, _, _, parts, level, marked = known
     shares = run.predictions.filter(like="attention_").mean()
     assert shares.attention_slide > 0.7
-    spread = pd.DataFrame([{name: own.total for name, own in each.items()} for each in parts]).std()
+    spread = pd.DataFrame(
+        [{name: total(own) for name, own in each.items()} for each in parts]
+    ).std()
     assert spread.slide > 5 * max(spread.scan, spread.clinical)
-    assert np.corrcoef([own["slide"].total for own in parts], level)[0, 1] > 0.8
+    assert np.corrcoef([total(own["slide"]) for own in parts], level)[0, 1] > 0.8
     tiles, ill = (
         np.array([own["slide"].linear + own["slide"].network for own in parts]),
         level > 0.7,

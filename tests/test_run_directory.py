@@ -11,6 +11,7 @@ from helpers import config_for, portable_table, save_table
 
 import survbind
 from survbind import InputError
+from survbind.study.identity import run_identity
 from survbind.study.opening import OpenRun
 
 COX = {"model": {"class_path": "survbind.models.Cox"}}
@@ -74,3 +75,14 @@ def test_two_predictions_at_once_get_a_folder_each(cox, cohort, monkeypatch):
     monkeypatch.setattr(OpenRun, "load_data", while_another_finishes)
     survbind.predict(run, cohort.table)
     assert [len(pd.read_csv(f"runs/predict{n}/predictions.csv")) for n in ("", "-2")] == [3, 151]
+
+
+@pytest.mark.parametrize("setting", ["decoder", "detector_run"])
+def test_other_weights_under_the_same_name_make_another_run(cox, setting):
+    weights = shutil.copytree(cox / "model", Path("frozen")) / "weights-0.safetensors"
+    tree = {"data": {}, "model": {"init_args": {setting: "frozen"}}}
+    before = run_identity(tree, "")
+    weights.touch()
+    assert run_identity(tree, "") == before
+    weights.write_bytes(b"other")
+    assert run_identity(tree, "") != before

@@ -41,7 +41,3 @@ class Parts:
             sum(own.modality_attention for own in parts) / models,
             pd.concat([own.words for own in parts], axis=1).sum(axis=1) / models,
         )
-
-    @property
-    def total(self) -> float:
-        return float(self.linear.sum() + self.network.sum() + self.words.sum())

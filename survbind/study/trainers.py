@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from lightning import Trainer
+from lightning.pytorch.accelerators import MPSAccelerator
 from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.plugins import CheckpointIO
 from lightning.pytorch.plugins.environments import (
@@ -24,8 +25,8 @@ def new_trainer(
 ) -> Trainer:
     """A trainer with the `given` arguments, more `callbacks`, and `settings` for any null."""
     arguments = dict(given)
-    if arguments["accelerator"] == "auto" and not torch.cuda.is_available():
-        arguments["accelerator"] = "cpu"  # Lightning would take Apple's GPU, which has no float64
+    if arguments["accelerator"] == "auto" and MPSAccelerator.is_available():
+        arguments["accelerator"] = "cpu"  # Apple's GPU has no float64
     settings = settings | {
         "precision": _best_precision(arguments["accelerator"]),
         "enable_progress_bar": sys.stdout.isatty(),

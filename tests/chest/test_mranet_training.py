@@ -15,7 +15,7 @@ from lightning.pytorch.plugins import MixedPrecision
 import survbind
 from survbind.models import MRANet
 from survbind.models.mranet.report_stage import ReportStage
-from survbind.study import config as configs
+from survbind.study import trainers
 
 STAGES = ["detector", "completer", "image_risk", "reports", "fusion"]
 # With no linear path, all of the risk comes from parts that were trained in the given precision.
@@ -34,7 +34,7 @@ pytestmark = pytest.mark.usefixtures("without_java")
 @pytest.fixture
 def real_float16(monkeypatch):
     """On a CPU, Lightning would turn `16-mixed` into bfloat16."""
-    trainer = configs.Trainer
+    trainer = trainers.Trainer
 
     def with_scaler(**settings):
         if settings["precision"] == "16-mixed":
@@ -42,7 +42,7 @@ def real_float16(monkeypatch):
             settings |= {"precision": None, "plugins": [*settings["plugins"], plugin]}
         return trainer(**settings)
 
-    monkeypatch.setattr(configs, "Trainer", with_scaler)
+    monkeypatch.setattr(trainers, "Trainer", with_scaler)
 
 
 @pytest.fixture
