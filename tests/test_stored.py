@@ -11,6 +11,7 @@ from stored.backbone import write_backbone
 
 from survbind.cli.main import main
 from survbind.encoders import TextEncoder
+from survbind.models.mranet.findings import TAGS
 
 
 @pytest.fixture(
@@ -50,3 +51,13 @@ def test_a_newer_format_is_refused_before_anything_else_is_read(capsys):
     Path("mmd/model.json").write_text(json.dumps({"format_version": 2**10}))
     assert main(["predict", "--run=mmd", "--data.table=patients.csv"]) == 2
     assert "format version 1024" in capsys.readouterr().err
+
+
+def test_the_tags_that_stored_weights_are_indexed_by_stay_in_place():
+    """The stored MRANet is too small to have a probe. Changing these needs a migration."""
+    assert " ".join(TAGS) == (
+        "enlarged_cardiomediastinum cardiomegaly lung_opacity lung_lesion edema consolidation "
+        "pneumonia atelectasis pneumothorax pleural_effusion pleural_other fracture "
+        "support_devices degenerative curvature hyperinflation low_volumes granuloma aorta "
+        "surgery left right"
+    )

@@ -27,11 +27,11 @@ class Batch:
         return len(self.positions)
 
     def to(self, device: torch.device) -> "Batch":
-        """Table columns stay behind: a model encodes them on the CPU."""
+        """Positions and table columns stay behind, since a model looks at them on the CPU."""
         inputs = {
             n: v.to(device) if isinstance(v, PackedBags) else v for n, v in self.inputs.items()
         }
-        return Batch(self.positions.to(device), self.share, inputs)
+        return Batch(self.positions, self.share, inputs)
 
 
 class Batches:

@@ -27,6 +27,9 @@ _DEFAULTS: Tree = {
     "data": {"class_path": "survbind.data.CohortDataModule"},
     "model": {"class_path": "survbind.models.SurvBind"},
 }
+# The parser would replace the whole dict of modalities, and keep the defaults of a class that is
+# replaced. It also misreads a nested null.
+_MERGED = re.compile(r"--(compare|data\.(init_args\.)?modalities|(data|model)\.class_path)")
 
 
 @dataclass(frozen=True)
@@ -47,10 +50,11 @@ class Config:
         context = tree
         remaining: list[str] = []
         for option, text in split_options(arguments):
+            if option in ("--data", "--model") and re.fullmatch(r"(\w+\.)*[A-Z]\w*", text or ""):
+                option += ".class_path"
             override = nested(option.removeprefix("--"), _scalar(text))
             context = merge(context, override)
-            # The parser would replace the whole dict of modalities, and misreads a nested null.
-            if text == "null" or re.match(r"--(compare|data\.(init_args\.)?modalities)", option):
+            if text == "null" or _MERGED.match(option):
                 tree = merge(tree, override)
                 remaining = [given for given in remaining if not given.startswith(f"{option}=")]
             else:

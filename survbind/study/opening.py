@@ -14,7 +14,7 @@ from survbind.study.config import Config
 from survbind.study.directory import RunDirectory
 from survbind.study.layers import Tree, nested, read_layer
 from survbind.study.options import take_option
-from survbind.study.redaction import table_settings
+from survbind.study.redaction import folder_settings, table_settings
 from survbind.study.spreading import own_devices
 from survbind.study.trained import MANIFEST, Trained, model_folder_of
 
@@ -103,8 +103,10 @@ class OpenRun:
         present = [
             nested(f"data.{key}", path) for key, path in paths.items() if Path(path).exists()
         ]
-        plain, more = opened(*present), table_settings(original)
-        return opened(*present, *more) if more and plain.same_table else plain
+        plain = opened(*present)
+        beside = plain.config.data().table.resolve().parent == Path(paths["table"]).parent
+        more = folder_settings(original) * beside + table_settings(original) * plain.same_table
+        return opened(*present, *more) if more else plain
 
     @classmethod
     def _of_checkpoint(

@@ -26,7 +26,21 @@ def model_settings(tree: Tree) -> Tree:
     for holder, key, _ in [*_about_table(data), (model, "detector_run", "")]:
         if key in holder:
             holder[key] = None
+    # Outside the table's folder lie this cohort's files, which another cohort's ids could match.
+    if patterns := data.get("files"):
+        data["files"] = {name: own for name, own in patterns.items() if not _leaves_folder(own)}
+    for modality in _side_tables(data).values():
+        if _leaves_folder(modality["table"]):
+            modality["table"] = Path(modality["table"]).name
     return settings
+
+
+def folder_settings(tree: Tree) -> list[Tree]:
+    """The patterns and side tables as they were, which hold for tables in the training folder."""
+    data = tree["data"]["init_args"]
+    sides = _side_tables(data).items()
+    layers = [nested(f"data.modalities.{name}.table", own["table"]) for name, own in sides]
+    return layers + ([nested("data.files", data["files"])] if data.get("files") else [])
 
 
 def table_settings(tree: Tree) -> list[Tree]:
@@ -41,6 +55,17 @@ def _about_table(data: Tree) -> Iterator[tuple[Tree, str, str]]:
     for name, modality in (data.get("modalities") or {}).items():
         if tiling := modality.get("init_args", {}).get("tiling"):
             yield tiling, "resolution", f"data.modalities.{name}.tiling.resolution"
+
+
+def _side_tables(data: Tree) -> dict[str, Tree]:
+    """The arguments of each modality that has one."""
+    arguments = {n: own.get("init_args", {}) for n, own in (data.get("modalities") or {}).items()}
+    return {name: own for name, own in arguments.items() if own.get("table")}
+
+
+def _leaves_folder(paths: str | list[str]) -> bool:
+    listed = [paths] if isinstance(paths, str) else paths
+    return any(Path(path).is_absolute() or path.startswith(("~", "..")) for path in listed)
 
 
 def _is_path(text: str) -> bool:
