@@ -25,6 +25,7 @@ import numpy as np
 import openslide
 import torch
 from PIL import Image
+from timing import DEVICE
 from torch.utils.data import DataLoader, Dataset
 from torchvision.transforms import v2
 
@@ -260,7 +261,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true", help="tiny sizes, to see that it runs")
     parser.add_argument("--only", choices=["speed", "memory"])
-    parser.add_argument("--device", type=torch.device, default="cpu")
+    parser.add_argument("--device", type=torch.device, default=DEVICE)
     options = parser.parse_args()
     size = argparse.Namespace(
         side=40_000, microns=7_000, sample=224, rounds=2, huge=100_000, small=2_000
