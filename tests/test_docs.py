@@ -93,6 +93,7 @@ def study(tmp_path_factory, hub):
 @pytest.fixture
 def xrays(hub, chests, small_resnet, gpt2, monkeypatch):  # noqa: F811
     monkeypatch.setitem(hub, "timm/resnet18.a1_in1k", small_resnet)
+    monkeypatch.setitem(hub, "timm/resnet50.a1_in1k", small_resnet)
     monkeypatch.setitem(hub, "distilbert/distilgpt2", gpt2)
     shutil.copytree(chests.table.parent, ".", dirs_exist_ok=True)
     table = pd.read_csv("studies.csv")
