@@ -1,6 +1,6 @@
-"""The time and peak memory of each command, as a process, on cohorts of two sizes.
+"""The time and peak memory of each command, as a process, on cohorts of three sizes.
 
-The features are simulated, and `--data.memory_gb` is below the size of the larger cohort.
+The features are simulated, and `--data.memory_gb` just holds the second cohort, and not the third.
 """
 
 import argparse
@@ -64,7 +64,7 @@ def measure(arguments, folder):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--patients", type=int, nargs="+", default=[500, 5000])
+    parser.add_argument("--patients", type=int, nargs="+", default=[500, 2000, 5000])
     parser.add_argument("--tiles", type=int, default=500)
     parser.add_argument("--memory_gb", type=float, default=4.0)
     options = parser.parse_args()

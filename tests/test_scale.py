@@ -77,6 +77,8 @@ def test_long_bags_pool_in_place_as_they_do_packed(architecture):
             [output, *torch.autograd.grad(output.square().sum(), list(encoder.parameters()))]
         )
     torch.testing.assert_close(*results, rtol=1e-4, atol=1e-5)
+    with torch.autocast("cpu", torch.bfloat16):
+        torch.testing.assert_close(encoder(loose).float(), results[0][0], rtol=0.05, atol=0.005)
 
 
 def test_mixed_precision_ranks_patients_as_float32_does(tmp_path, monkeypatch):

@@ -2,10 +2,10 @@
 
 import logging
 import re
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import torch
 
 from survbind import problems
 from survbind.data.bags import Bags
@@ -62,8 +62,8 @@ class _BagReader:
     """Reads each file once. The vectors are kept for as long as all of them fit in memory."""
 
     def __init__(self, memory: MemoryBudget) -> None:
-        self.memory, self.held = memory, 0
-        self.kept: list[np.ndarray | None] | None = []
+        self.memory = memory
+        self.kept: bytearray | None = bytearray()  # grows in place, so memory is not needed twice
         self.lengths: list[int] = []
         self.means: list[np.ndarray] = []
         self.files: list[Path] = []
@@ -76,27 +76,28 @@ class _BagReader:
         parts = parts if len(self.facts["width"]) == 1 else []
         bag = np.concatenate(parts) if len(parts) > 1 else next(iter(parts), None)
         self.lengths.append(0 if bag is None else len(bag))
-        if bag is not None:
-            self.means.append(bag.mean(axis=0))
-            if self.kept is not None and self.memory.claim(bag.nbytes):
-                self.held += bag.nbytes
-            else:
-                self.memory.left += self.held
-                self.kept, self.held = None, 0
-        if self.kept is not None:
-            self.kept.append(bag)
+        if bag is None:
+            return
+        self.means.append(bag.mean(axis=0))
+        if self.kept is not None and self.memory.claim(bag.nbytes):
+            self.kept += np.ascontiguousarray(bag).data
+        elif self.kept is not None:
+            self.memory.left += len(self.kept)
+            self.kept = None
 
     def bags(self, width: int) -> Bags:
         places = np.concatenate(self.places or [np.empty((0, 3))])
-        located = places if np.isfinite(places[:, 1]).any() else None
-        if self.kept is not None:
-            return replace(Bags.gather(self.kept, width), places=located)
-        log.info("The features exceed half of data.memory_gb, so they stream from their files.")
-        lengths = np.array(self.lengths)
+        lengths = np.array(self.lengths, dtype=np.int64)
         means = np.zeros((len(lengths), width), dtype=np.float32)
-        means[lengths > 0] = self.means
-        stored = StoredVectors(self.files, np.array([len(own) for own in self.places]), width)
-        return Bags(stored, np.cumsum(lengths) - lengths, lengths, means, located)
+        means[lengths > 0] = np.reshape(self.means, (-1, width))
+        vectors: torch.Tensor | StoredVectors
+        if self.kept is None:
+            log.info("The features exceed half of data.memory_gb, so they stream from their files.")
+            vectors = StoredVectors(self.files, np.array([len(own) for own in self.places]), width)
+        else:
+            vectors = torch.from_numpy(np.frombuffer(self.kept, np.float32).reshape(-1, width))
+        located = places if np.isfinite(places[:, 1]).any() else None
+        return Bags(vectors, np.cumsum(lengths) - lengths, lengths, means, located)
 
     def _read(self, file: Path, place: str) -> np.ndarray:
         try:

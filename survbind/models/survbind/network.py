@@ -14,6 +14,7 @@ from survbind.models.survbind.pooling import AttentionPooling
 from survbind.models.survbind.projection import PrincipalProjection
 
 _TAIL = 1.5  # standard deviations
+_ROWS_A_STEP = 256
 
 
 @dataclass(frozen=True)
@@ -100,10 +101,17 @@ class ModalityEncoder(nn.Module):
 
     def forward(self, bags: PackedBags) -> Tensor:
         if bags.pieces:
-            pooled = torch.stack([self.pooling.one_bag(self._each(own)) for own in bags.pieces])
+            pooled = torch.stack(list(map(self._pool_one, bags.pieces)))
         else:
             pooled, _ = self.pooling(self._each(bags.vectors), bags.owner, len(bags.present))
         return self.adapter(pooled)
+
+    def _pool_one(self, vectors: Tensor) -> Tensor:
+        count = len(vectors)
+        if torch.is_autocast_enabled("cpu"):
+            # In half precision a CPU compiles a kernel for each shape, so there must be few.
+            vectors = nn.functional.pad(vectors, (0, 0, 0, -count % _ROWS_A_STEP))
+        return self.pooling.one_bag(self._each(vectors), count)
 
     def _each(self, vectors: Tensor) -> Tensor:
         values = self.fixed(vectors)[:, None]

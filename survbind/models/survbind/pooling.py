@@ -46,9 +46,10 @@ class AttentionPooling(nn.Module):
             0, owner, weighted
         ), attention
 
-    def one_bag(self, values: Tensor) -> Tensor:
-        """The same for one bag, as a matrix product, which is faster for a long one."""
-        attention = self._scores(values).T.softmax(-1).to(values.dtype)
+    def one_bag(self, values: Tensor, count: int) -> Tensor:
+        """The same for a bag of the first `count` rows, as a product: faster for a long one."""
+        attention = self._scores(values)[:count].T.softmax(-1).to(values.dtype)
+        attention = nn.functional.pad(attention, (0, len(values) - count))
         if values.shape[1] == 1:
             return (attention @ values[:, 0]).float()
         return torch.bmm(attention[:, None], values.transpose(0, 1))[:, 0].float()
