@@ -1,7 +1,6 @@
 """Explanations add up to the prediction, point at a known signal, and keep users' text as text."""
 
 import json
-import shutil
 from dataclasses import replace
 from itertools import permutations
 from pathlib import Path
@@ -10,10 +9,9 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from browser import needs_chromium, quiet_page
 from helpers import config_for, numbers, of_class, portable_table, save_table
-from playwright.sync_api import sync_playwright
 from sklearn.metrics import roc_auc_score
-from test_report_page import QUIET
 
 import survbind
 from survbind.attribution.contributions import contributions, reference_curves
@@ -233,23 +231,11 @@ def test_any_id_gets_its_own_files_and_text_stays_text(awkward):
     assert "<script" not in page(folder, SCRIPT)
 
 
-@pytest.mark.skipif(not shutil.which("chromium"), reason="chromium is not on the PATH")
+@needs_chromium
 def test_in_a_browser_the_page_is_quiet_and_fits(awkward):
-    address, requests, faults = (awkward[0] / summary(awkward[0]).page[0]).as_uri(), [], []
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=QUIET)
-        shown = browser.new_page()
-        shown.on("request", lambda request: requests.append(request.url))
-        for event in ("console", "pageerror"):
-            shown.on(event, lambda fault: faults.append(fault))
-        shown.goto(address)
+    with quiet_page(awkward[0] / summary(awkward[0]).page[0]) as shown:
         assert shown.title() == shown.inner_text("h1") == f"Patient {SCRIPT}"
         assert SCRIPT in shown.locator("td.quoted").all_inner_texts()
-        for width in (1280, 375):
-            shown.set_viewport_size({"width": width, "height": 800})
-            assert shown.evaluate("document.documentElement.scrollWidth") <= width
-        browser.close()
-    assert (requests, faults) == ([address], [])
 
 
 def test_a_rival_is_explained_by_withholding(cohort):

@@ -1,7 +1,6 @@
 import getpass
 import json
 import re
-import shutil
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -9,11 +8,11 @@ import matplotlib
 import numpy as np
 import pandas as pd
 import pytest
+from browser import needs_chromium, quiet_page
 from bs4 import BeautifulSoup
 from helpers import config_for, portable_table, save_table
 from lifelines.statistics import logrank_test
 from lifelines.utils import concordance_index
-from playwright.sync_api import sync_playwright
 from pypdf import PdfReader
 
 import survbind
@@ -22,7 +21,6 @@ from survbind.report.run_page import RunReport
 SCRIPT = "<script>alert(1)</script>"
 SITES = [SCRIPT, "$x_{$ 病院", "=1+1"]
 COLUMN = "</table><script>a()</script> $x$"
-QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
 
 
 @pytest.fixture(scope="module")
@@ -174,19 +172,9 @@ def test_a_degenerate_test_set_still_gets_a_page(fit_run, cohort, cells, words):
     assert not re.search(r"\b(nan|inf)\b", page.main.text)
 
 
-@pytest.mark.skipif(not shutil.which("chromium"), reason="chromium is not on the PATH")
+@needs_chromium
 def test_in_a_browser_the_page_is_quiet_fits_and_prints(awkward_run):
-    address, requests, faults = (awkward_run.directory / "report.html").as_uri(), [], []
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=QUIET)
-        page = browser.new_page()
-        page.on("request", lambda request: requests.append(request.url))
-        for event in ("console", "pageerror"):
-            page.on(event, lambda fault: faults.append(fault))
-        page.goto(address)
-        for width in (1280, 375):
-            page.set_viewport_size({"width": width, "height": 800})
-            assert page.evaluate("document.documentElement.scrollWidth") <= width
+    with quiet_page(awkward_run.directory / "report.html") as page:
         assert page.locator("script").count() == 0
         assert page.locator("figure > svg").count() == 3
         assert {COLUMN, *SITES} <= set(page.locator("#subgroups th").all_inner_texts())
@@ -196,7 +184,5 @@ def test_in_a_browser_the_page_is_quiet_fits_and_prints(awkward_run):
         page.set_viewport_size({"width": 680, "height": 800})  # A4, within its margins
         assert page.evaluate("document.documentElement.scrollWidth") <= 680
         page.pdf(path="report.pdf", format="A4")
-        browser.close()
-    assert (requests, faults) == ([address], [])
     printed = " ".join(sheet.extract_text() for sheet in PdfReader("report.pdf").pages)
     assert "Number at risk" in printed and SCRIPT in printed
