@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from survbind.data.bags import PackedBags
+from survbind.data.bags import PackedBags, bag_means
 from survbind.data.batches import Batch
 from survbind.models import SurvBind
 from survbind.models.survbind.effects import Coalitions
@@ -60,9 +60,7 @@ class Tracer:
             yield int(self.batch.positions[patient]), traced
 
     def _bags(self, name: str) -> PackedBags:
-        values = self.batch.inputs[name]
-        bags = values if isinstance(values, PackedBags) else self.model.tables[name].pack(values)
-        bags = bags.to(self.model.device)
+        bags = self.model.bags_of(self.batch, name)
         return PackedBags(bags.vectors, bags.owner, bags.present)
 
     @torch.enable_grad()
@@ -92,6 +90,4 @@ class Tracer:
 
 def _own_means(bags: PackedBags) -> Tensor:
     """Each vector replaced by its bag's mean: the same bag, with nothing that stands out."""
-    sums = bags.vectors.new_zeros(len(bags.present), bags.vectors.shape[1])
-    sums.index_add_(0, bags.owner, bags.vectors)
-    return sums[bags.owner] / torch.bincount(bags.owner)[bags.owner, None]
+    return bag_means(bags.vectors, bags.owner, len(bags.present))[bags.owner]

@@ -8,7 +8,7 @@ import numpy as np
 
 from survbind import problems
 from survbind.io.dates import looks_like_dates
-from survbind.io.tables import MISSING_VALUE, Table
+from survbind.io.tables import Table
 from survbind.io.timeline import Timeline
 
 log = logging.getLogger(__name__)
@@ -59,4 +59,4 @@ class Cutoff:
 
 
 def _has_values(table: Table, column: str | None) -> bool:
-    return column is not None and column in table and any(table.text(column, MISSING_VALUE))
+    return column is not None and column in table and any(table.filled(column))

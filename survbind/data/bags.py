@@ -149,3 +149,9 @@ class Bags:
             return self.vectors.read(rows)
         index = torch.from_numpy(rows).to(self.vectors.device, non_blocking=True)
         return self.vectors.index_select(0, index)
+
+
+def bag_means(vectors: Tensor, owner: Tensor, patients: int) -> Tensor:
+    """The mean of each patient's packed vectors, and zero for a patient who has none."""
+    sums = vectors.new_zeros(patients, vectors.shape[1]).index_add(0, owner, vectors)
+    return sums / torch.bincount(owner, minlength=patients).clamp(min=1)[:, None]

@@ -186,7 +186,7 @@ class TableDataModule(LightningDataModule, ABC):
             return cohort
         ended = cohort.outcomes.time <= self.landmark
         outcomes = replace(cohort.outcomes, time=cohort.outcomes.time - self.landmark).only(~ended)
-        leaving = np.isin(cohort.ids, cohort.ids[ended]) & labelled
+        leaving = cohort.among(cohort.ids[ended]) & labelled
         cohort = replace(cohort, outcomes=outcomes)
         return cohort.without(leaving, "follow-up that ended by the landmark")
 

@@ -45,6 +45,10 @@ class Cohort:
     def ids(self) -> np.ndarray:
         return self.table.raw(self.id_column)
 
+    def among(self, ids: np.ndarray) -> np.ndarray:
+        """Which rows have one of the ids. NumPy's `isin` would compare every pair of them."""
+        return pd.Index(self.ids).isin(ids)
+
     def without(self, unwanted: np.ndarray, reason: str) -> Cohort:
         left_out = self.left_out + [(id_, reason) for id_ in self.ids[unwanted]]
         return replace(self.take(np.flatnonzero(~unwanted)), left_out=left_out)

@@ -83,7 +83,7 @@ class CohortDataModule(TableDataModule):
             np.arange(len(cohort)), cohort.outcomes.time, cohort.outcomes.event, inputs
         )
         self._finish_loading(cohort, patients, labelled)
-        kept = np.flatnonzero(np.isin(cohort.ids, self.cohort.ids))
+        kept = np.flatnonzero(cohort.among(self.cohort.ids))
         self.tables = {name: sources.tables[name].take(kept) for name in expected}
         self.current = self.holdout()
 

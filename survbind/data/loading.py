@@ -40,14 +40,14 @@ class Sources:
         modalities: Mapping[str, Modality],
         schemas: dict[str, Schema],
         forbidden: list[str],
-        cutoff: Cutoff | None = None,
+        cutoff: Cutoff,
     ) -> None:
         self.cohort, self.modalities = cohort, modalities
         self.schemas = copy.deepcopy(schemas)
         self.tables: dict[str, Table] = {}
         self.listed: dict[str, np.ndarray] = {}
-        self._is_training = bool(cutoff and cutoff.labelled and not schemas)
-        dates = list(cutoff.acquired.values()) if cutoff else []
+        self._is_training = cutoff.labelled and not schemas
+        dates = list(cutoff.acquired.values())
         for name, modality in modalities.items():
             schema = self.schemas.setdefault(name, {})
             self.tables[name] = _blank(cohort.table, [])
@@ -55,10 +55,7 @@ class Sources:
             with problems.step():
                 table = _table_of(name, modality, schema, cohort, forbidden, dates)
                 self.tables[name], self.listed[name] = table, modality.check(table, schema)
-                if (
-                    cutoff
-                    and (late := cutoff.late(name, self.listed[name], table, cohort.table)).any()
-                ):
+                if (late := cutoff.late(name, self.listed[name], table, cohort.table)).any():
                     self.tables[name] = table.blanked(late)
                     self.listed[name] = self.listed[name] & ~late
 

@@ -8,8 +8,7 @@ import numpy as np
 import torch
 
 from survbind.encoders.sections import split_to_fit
-from survbind.encoders.store import content_key
-from survbind.encoders.weights import fingerprint, model_folder
+from survbind.encoders.weights import encoder_key, model_folder
 
 
 class TextModel(ABC):
@@ -54,9 +53,7 @@ class TextEncoder(ABC):
         self.max_tokens = max_tokens
 
     def key(self) -> str:
-        """Changes with the weights and with every setting, but not with where the weights lie."""
-        settings = {name: value for name, value in vars(self).items() if name != "model"}
-        return content_key([type(self).__name__, settings, fingerprint(model_folder(self.model))])
+        return encoder_key(self)
 
     def load(self, device: torch.device) -> TextModel:
         loaded = self._load(model_folder(self.model), device)

@@ -8,9 +8,8 @@ import torch
 from safetensors import SafetensorError
 
 from survbind.encoders import open_clip_text, transformers_text
-from survbind.encoders.store import content_key
 from survbind.encoders.tile_model import ImageNetwork, TileModel
-from survbind.encoders.weights import fingerprint, model_folder
+from survbind.encoders.weights import encoder_key, model_folder
 from survbind.errors import InputError
 from survbind.precision import fast_dtype
 
@@ -30,9 +29,7 @@ class TileEncoder(ABC):
         self.precision = precision
 
     def key(self) -> str:
-        """Changes with the weights and with every setting, but not with where the weights lie."""
-        settings = {name: value for name, value in vars(self).items() if name != "model"}
-        return content_key([type(self).__name__, settings, fingerprint(model_folder(self.model))])
+        return encoder_key(self)
 
     def load(self, device: torch.device) -> TileModel:
         dtype = fast_dtype(device) if self.precision == "auto" else torch.float32

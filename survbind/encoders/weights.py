@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from safetensors.torch import load_file
 
+from survbind.encoders.store import content_key
 from survbind.errors import InputError
 
 _SETTINGS = ["*.json", "*.txt", "*.model"]
@@ -91,6 +92,12 @@ def read_checkpoint(file: Path) -> dict[str, Any]:
             f"{file} is damaged, or holds Python objects that are unsafe to load. Download it "
             "again, or save its weights alone."
         ) from error
+
+
+def encoder_key(encoder: Any) -> str:
+    """Changes with the weights and with every setting, but not with where the weights lie."""
+    settings = {name: value for name, value in vars(encoder).items() if name != "model"}
+    return content_key([type(encoder).__name__, settings, fingerprint(model_folder(encoder.model))])
 
 
 def fingerprint(folder: Path) -> str:

@@ -98,6 +98,10 @@ class Table:
         cells = ["" if cell.casefold() in missing else cell for cell in self.raw(column)]
         return np.array(cells, dtype=object)
 
+    def filled(self, column: str) -> np.ndarray:
+        """Which cells hold something that could be a number, a date or a file."""
+        return self.text(column, MISSING_VALUE) != ""
+
     def labels(self, column: str) -> np.ndarray:
         """The column as categories, so that `Male` is `male` and `2.0` is `2`."""
         return np.array([label_key(cell) for cell in self.text(column)], dtype=object)

@@ -72,15 +72,15 @@ class Endpoint:
         time, event, competing = unknown.time, unknown.event, unknown.competing
         for column in reversed(self.time):
             with problems.step():
-                time = np.where(_filled(table, column), self._times(table, column), time)
+                time = np.where(table.filled(column), self._times(table, column), time)
         with problems.step():
             event, competing = self._codes(table) if self.event else (event, competing)
 
-        filled = np.array([_filled(table, column) for column in self.time])
+        filled = np.array([table.filled(column) for column in self.time])
         timed, before_last = filled.sum(axis=0) > 0, filled[:-1].sum(axis=0) > 0
         if not self.event:
             return Outcomes(time, before_last, competing, timed)
-        coded = _filled(table, self.event)
+        coded = table.filled(self.event)
         table.forbid(coded & ~timed, self.time[-1], f"gives no time for '{self.event}'", _FILL_IN)
         table.forbid(timed & ~coded, self.event, f"gives no event for '{self.time[-1]}'", _FILL_IN)
         if len(self.time) > 1:
@@ -93,7 +93,7 @@ class Endpoint:
         line, problem = self.timeline, "is a negative time"
         if line and line.baseline and looks_like_dates(table, column):
             problem = f"is before the start date in '{line.baseline}'"
-            no_start = _filled(table, column) & ~_filled(table, line.baseline)
+            no_start = table.filled(column) & ~table.filled(line.baseline)
             remedy = "Fill it in, or clear the outcome to leave the patient out."
             table.forbid(no_start, line.baseline, "gives no start date", remedy)
         elif line and (named := unit_in_header(column)) and named != line.unit:
@@ -141,19 +141,11 @@ class Endpoint:
 
 
 def read_outcomes(
-    table: Table,
-    time_column: str,
-    event_column: str,
-    event_values: EventCodes | None = None,
-    censored_values: EventCodes | None = None,
+    table: Table, time_column: str, event_column: str
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each row's time, which is NaN if it has no outcome, and whether the event happened."""
-    outcomes = Endpoint([time_column], event_column, event_values, censored_values).read(table)
+    outcomes = Endpoint([time_column], event_column).read(table)
     return outcomes.time, outcomes.event
-
-
-def _filled(table: Table, column: str) -> np.ndarray:
-    return table.text(column, MISSING_VALUE) != ""
 
 
 def _spellings(codes: EventCodes) -> list[str]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from survbind.io.dates import DateOrder, looks_like_dates, read_dates
 from survbind.io.durations import DAYS_IN, TimeUnit, read_durations
-from survbind.io.tables import MISSING_VALUE, Table
+from survbind.io.tables import Table
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class Timeline:
     def _start(self, main: Table, table: Table, column: str) -> np.ndarray:
         """The baseline dates, which a column of dates cannot do without."""
         if not self.baseline:
-            given = table.text(column, MISSING_VALUE) != ""
+            given = table.filled(column)
             table.refuse(
                 np.arange(len(table)) == given.argmax(),
                 column,

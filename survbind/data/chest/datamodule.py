@@ -22,7 +22,7 @@ from survbind.data.modalities import Columns
 from survbind.data.shared_files import forbid_shared_files
 from survbind.data.splits import Split
 from survbind.errors import InputError, suggestion
-from survbind.io.tables import MISSING_VALUE, Table
+from survbind.io.tables import Table
 from survbind.radiology.regions import REGIONS, SECTIONS
 from survbind.radiology.sections import DEFAULT_LEXICON, sort_into_sections, split_report
 
@@ -170,7 +170,7 @@ class ChestXrayDataModule(TableDataModule):
         table, counted = cohort.table, ~np.isnan(cohort.outcomes.time)
         late = np.zeros(len(cohort), dtype=bool)
         if "image" in self.use and self.image in table:
-            late = cutoff.late("image", table.text(self.image, MISSING_VALUE) != "", table, table)
+            late = cutoff.late("image", table.filled(self.image), table, table)
         if self.index and labelled and counted.any():
             with problems.step():
                 counted &= np.isin(table.labels(self.index), ["1", "true", "yes"])
@@ -178,7 +178,7 @@ class ChestXrayDataModule(TableDataModule):
         counted[candidates] = ~pd.Index(cohort.ids[candidates]).duplicated()
         indexed = replace(cohort, outcomes=cohort.outcomes.only(counted))
         indexed = self._from_landmark(indexed, labelled)
-        return indexed, late[np.isin(cohort.ids, indexed.ids)]
+        return indexed, late[cohort.among(indexed.ids)]
 
 
 def _has_any(table: Table, columns: Sequence[str | None], what: str) -> bool:

@@ -6,7 +6,7 @@ from scipy.sparse import csr_array
 from scipy.spatial import KDTree
 from torch import Tensor, nn
 
-from survbind.data.bags import PackedBags
+from survbind.data.bags import PackedBags, bag_means
 
 _REACH = 1.5  # in tile widths, along either axis: the eight tiles around one
 
@@ -26,7 +26,7 @@ class GraphSage(nn.Module):
     def forward(self, bags: PackedBags) -> Tensor:
         vectors, patients = bags.vectors.float(), len(bags.present)
         if bags.places is None:
-            means = self.neighbours(_bag_means(vectors, bags.owner, patients))
+            means = self.neighbours(bag_means(vectors, bags.owner, patients))
             return self.own(vectors) + means.index_select(0, bags.owner)
 
         graph = tile_graph(bags.places, bags.owner.cpu().numpy())
@@ -37,7 +37,7 @@ class GraphSage(nn.Module):
         means = nn.functional.embedding_bag(indices, vectors, offsets, mode="mean")
         loose = torch.from_numpy(np.isnan(bags.places[:, 1])).to(vectors.device)
         owner = bags.owner[loose]
-        means[loose] = _bag_means(vectors[loose], owner, patients)[owner]
+        means[loose] = bag_means(vectors[loose], owner, patients)[owner]
         return self.own(vectors) + self.neighbours(means)
 
 
@@ -49,8 +49,3 @@ def tile_graph(places: np.ndarray, owner: np.ndarray) -> csr_array:
     pairs = located[KDTree(points).query_pairs(_REACH, p=np.inf, output_type="ndarray")]
     ends = pairs.ravel(), pairs[:, ::-1].ravel()
     return csr_array((np.ones(pairs.size, bool), ends), shape=(len(places), len(places)))
-
-
-def _bag_means(vectors: Tensor, owner: Tensor, patients: int) -> Tensor:
-    sums = vectors.new_zeros(patients, vectors.shape[1]).index_add(0, owner, vectors)
-    return sums / torch.bincount(owner, minlength=patients).clamp(min=1)[:, None]

@@ -112,13 +112,14 @@ class SurvBind(SurvivalModule):
                 inputs[name] = replace(inputs[name], values=values)
         return replace(training, inputs=inputs)
 
+    def bags_of(self, batch: Batch, name: str) -> PackedBags:
+        """A modality as the network takes it: a table's row is a bag of one vector."""
+        values = batch.inputs[name]
+        bags = values if isinstance(values, PackedBags) else self.tables[name].pack(values)
+        return bags.to(self.device)
+
     def forward(self, batch: Batch) -> NetworkOutput:
-        packed = []
-        for name in self.layout:
-            values = batch.inputs[name]
-            bags = values if isinstance(values, PackedBags) else self.tables[name].pack(values)
-            packed.append(bags.to(self.device))
-        return self.network(packed)
+        return self.network([self.bags_of(batch, name) for name in self.layout])
 
     @torch.no_grad()
     def on_train_start(self) -> None:
