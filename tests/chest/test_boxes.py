@@ -74,6 +74,12 @@ def test_a_faulty_box_is_refused_by_row(row, cause):
         read_boxes(table("a.png,spine,5,5,20,50", row, more=",width,height"), [image()])
 
 
+def test_sides_named_as_the_viewers_are_refused():
+    source = table("a.png,left lung,10,10,90,90", "a.png,right lung,110,10,190,90")
+    with pytest.raises(InputError, match=r"row 3.*right lung.*as the patient's"):
+        read_boxes(source, [image()])
+
+
 def test_a_source_that_is_missing_or_matches_nothing_is_an_error():
     with pytest.raises(InputError, match="do not exist"):
         read_boxes(Path("absent.csv"), [image()])

@@ -16,6 +16,11 @@ _CORNERS = ("x1", "y1", "x2", "y2")
 _SIDES = ("width", "height")
 # Annotators drag a little past the edge. This share of the image is clipped without complaint.
 _OVERHANG = 0.05
+_LEFT_OF = {
+    REGIONS.index(name.replace("left", "right")): left
+    for left, name in enumerate(REGIONS)
+    if name.startswith("left")
+}
 
 
 def read_boxes(source: Path, images: Sequence[Path | None]) -> np.ndarray:
@@ -54,6 +59,7 @@ def read_boxes(source: Path, images: Sequence[Path | None]) -> np.ndarray:
             sizes[rows_of[image]] = radiograph_shape(image)
     fractions = pixels / np.tile(sizes, 2)
     _refuse_outside(table, fractions, sizes, stated)
+    _refuse_swapped_sides(table, files, regions, pixels)
 
     boxes = np.full((len(images), len(REGIONS), 4), np.nan, dtype=np.float32)
     for position, file_or_none in enumerate(wanted):
@@ -145,3 +151,19 @@ def _refuse_outside(
             "puts the whole box within the first pixel",
             "Give pixels. For fractions, add columns `width` and `height` that hold 1.",
         )
+
+
+def _refuse_swapped_sides(
+    table: Table, files: list[Path], regions: np.ndarray, pixels: np.ndarray
+) -> None:
+    centres = dict(zip(zip(files, regions, strict=True), pixels[:, ::2].mean(axis=1), strict=True))
+    swapped = [
+        centres[file, region] > centres.get((file, _LEFT_OF.get(region)), np.inf)
+        for file, region in zip(files, regions, strict=True)
+    ]
+    table.forbid(
+        np.array(swapped),
+        "region",
+        "lies to the right of its left counterpart in the image",
+        "Name sides as the patient's, whose right is the image's left, or unmirror the image.",
+    )
