@@ -34,9 +34,30 @@ def test_several_images_stay_with_their_patient_who_counts_once(table):
     assert np.isnan(data.patients.time[41:]).all()
 
 
-def test_the_index_study_can_be_named(table):
-    both = pd.concat([table.assign(baseline=0), table.assign(baseline=1)])
+@pytest.mark.parametrize(("no", "yes"), [(0, 1), ("", "1.0"), ("N", "Y")])
+def test_the_index_study_can_be_named(table, no, yes):
+    both = pd.concat([table.assign(baseline=no), table.assign(baseline=yes)])
     assert load(both, index="baseline").patients.has_outcome.tolist() == [False] * 41 + [True] * 41
+
+
+@pytest.mark.parametrize(("mark", "cause"), [(1, "a second study"), (2, "not 1 or 0")])
+def test_an_unclear_index_study_is_refused(table, mark, cause):
+    both = pd.concat([table.assign(baseline=1), table.head(1).assign(baseline=mark)])
+    with pytest.raises(InputError, match=f"row 43.*{cause}"):
+        load(both, index="baseline")
+
+
+def test_outcomes_that_do_not_count_are_named(table, caplog):
+    load(table.assign(baseline=[0] * 3 + [1] * 38), index="baseline")
+    assert "outcomes of 3 patients do not count" in caplog.text
+    assert "another of their rows" not in caplog.text
+    load(pd.concat([table.assign(event=0), table.head(4).assign(event=1)]))
+    assert "4 patients count as having no event" in caplog.text
+
+
+def test_a_first_row_with_no_input_does_not_lose_the_outcome(table):
+    data = load(pd.concat([table.assign(image="", age="NA", time=999), table]), numeric=["age"])
+    np.testing.assert_array_equal(data.patients.time, table.time.astype(float))
 
 
 def test_a_patient_in_two_splits_is_refused(table):

@@ -15,6 +15,7 @@ from survbind.data.acquisition import Cutoff
 from survbind.data.base import TableDataModule
 from survbind.data.chest.boxes import read_boxes
 from survbind.data.chest.columns import checked_images, image_table, one_image_a_row, texts
+from survbind.data.chest.index import marked_studies, warn_of_uncounted_events
 from survbind.data.chest.studies import Studies
 from survbind.data.cohort import Cohort
 from survbind.data.loading import Sources
@@ -44,7 +45,7 @@ class ChestXrayDataModule(TableDataModule):
         categorical: Clinical columns of categories.
         boxes: A CSV of boxes, or a Chest ImaGenome folder. Relative to the table.
         index: A column that is 1 in the study from which a patient's time counts. The default is
-            the patient's first row with an outcome.
+            the patient's first row with an outcome and an input.
         use: Any of `image` and `clinical`. The default is both.
     """
 
@@ -84,6 +85,7 @@ class ChestXrayDataModule(TableDataModule):
         self.clinical = (
             {"clinical": Columns(numeric, categorical)} if numeric or categorical else {}
         )
+        self._inputs = [image, *(numeric or []), *(categorical or [])]
         self.references: np.ndarray
 
     def load(self, labelled: bool = True, device: torch.device | None = None) -> None:
@@ -173,9 +175,13 @@ class ChestXrayDataModule(TableDataModule):
             late = cutoff.late("image", table.filled(self.image), table, table)
         if self.index and labelled and counted.any():
             with problems.step():
-                counted &= np.isin(table.labels(self.index), ["1", "true", "yes"])
-        candidates = np.concatenate([np.flatnonzero(counted & part) for part in (~late, late)])
+                counted = marked_studies(cohort, self.index, counted)
+        # A row with no input is left out, and must not take the patient's outcome with it.
+        filled = [table.filled(column) for column in self._inputs if column in table]
+        usable = ~late & np.any(filled, axis=0)
+        candidates = np.concatenate([np.flatnonzero(counted & part) for part in (usable, ~usable)])
         counted[candidates] = ~pd.Index(cohort.ids[candidates]).duplicated()
+        warn_of_uncounted_events(cohort, counted)
         indexed = replace(cohort, outcomes=cohort.outcomes.only(counted))
         indexed = self._from_landmark(indexed, labelled)
         return indexed, late[cohort.among(indexed.ids)]
