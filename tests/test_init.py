@@ -141,3 +141,27 @@ def test_date_columns_are_recognised():
 def test_an_unclear_id_is_asked_for():
     with pytest.raises(InputError, match="--id, from: slide_id, scan_id"):
         init("survbind", "study", save_table(pd.DataFrame({"slide_id": [1], "scan_id": [2]})))
+
+
+def test_a_cbioportal_file_gives_its_real_header_and_no_later_status():
+    Path("patients.txt").write_text(
+        "#Patient Identifier\tTime\tStatus\tAge\tTumor\tRelapse\n"
+        "#STRING\tNUMBER\tSTRING\tNUMBER\tSTRING\tSTRING\n"
+        "PATIENT_ID\tPFS_MONTHS\tPFS_STATUS\tAGE\tTUMOR_STATUS\tDisease Free Status\n"
+        + "".join(f"A{n}\t{n}\t1:PROGRESSION\t6{n}\tWith Tumor\tno\n" for n in range(3))
+        + "B\t7\t0:CENSORED\t50\tTumor Free\tyes\n"
+    )
+    config = init("survbind", "study", "patients.txt", event="PFS_STATUS")
+    settings = yaml.safe_load(config.read_text())["data"]["init_args"]
+    assert settings["modalities"]["clinical"]["init_args"] == {"numeric": ["AGE"]}
+    counts = survbind.check(config).counts
+    assert (counts["patients"], counts["events"], counts["time_unit"]) == (4, 3, "months")
+
+
+def test_redcaps_own_columns_are_neither_times_nor_inputs():
+    dates = {"dx_date": "2020-01-01", "last_fu_date": "2021-01-01"}
+    own = {"followup_complete": [0, 1, 2, 2], "labs_complete": [0, 2, 2, 2], "race": [1, 2, 3, 1]}
+    own |= {"death_date": ["2021-02-01", "", "", ""], "redcap_data_access_group": list("aabb")}
+    settings = drafted(dates | own)
+    assert settings["time"] == ["death_date", "last_fu_date"]
+    assert settings["modalities"]["clinical"]["init_args"] == {"categorical": ["race"]}

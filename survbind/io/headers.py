@@ -8,7 +8,8 @@ ENDPOINTS = frozenset(
 _OUTCOME = re.compile(
     r"\b(death|dead|died|deceased|dod\b|mortal|surv(iv|time|\b)|alive|cens|cnsr|event|outcome"
     r"|relaps|recur|progress|follow ?up|fu\b|futime|fustat|discharge|length of stay|los\b"
-    r"|during|response|time to|(vital|last|final) status|last (contact|seen|visit|known))"
+    r"|during|response|time to|(vital|last|final) status|last (contact|seen|visit|known)"
+    r"|(disease|tumou?r|cancer) (free|status)|metastasis free)"
     r"|^(status|time)$"
 )
 

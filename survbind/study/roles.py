@@ -25,17 +25,21 @@ _DEATH = r"death|dead|died|deceased|\bdod\b|expired"
 _NO_DEATH = r"alive|living|censored"
 _RELAPSE = r"relaps|recur|progress"
 _EVENT = rf"event|stat|outcome|cens|cnsr|mortal|surviv|{_DEATH}|{_NO_DEATH}|{_RELAPSE}"
-_SITE = r"^(site|hospital|cent(er|re)|institution)$"
+_SITE = r"^(site|hospital|cent(er|re)|inst(itution)?|redcap data access group)$"
+_NOMINAL = r"\b(race|ethnicity|histology|type|subtype|site|location|marital|code)\b"
 _IDENTIFIER = (
     r"\b(accession|phone|telephone|zip|postcode|ssn|nhs|initials|surname)\b"
     r"|\b(hospital|record|chart|study|serial) (no|nr|number)\b|^(no|nr|number)$"
 )
 # What is jotted down about a patient is often how their follow-up ended.
 _REMARKS = r"^(comments?|remarks?|address|((patient|first|last|full) )?name)$"
+_FORM_STATUS = " complete$"  # REDCap adds one for each form
 _NOT_AN_INPUT = (
-    rf"{_ID}|{_IDENTIFIER}|\b(fold|split|unnamed|date|time|duration)\b|^(index|set|row)$"
+    rf"{_ID}|{_IDENTIFIER}|\b(fold|split|unnamed|date|time|duration|redcap)\b|^(index|set|row)$"
+    rf"|{_FORM_STATUS}"
 )
 _MOST_CATEGORIES = 20
+_PLAIN_CODES = {"0", "1", "true", "false", "yes", "no", "y", "n"}
 
 
 @dataclass
@@ -62,7 +66,7 @@ def id_column(header: list[str], source: object) -> str:
     if len(found) != 1:
         raise InputError(
             f"{source}: it is not clear which column holds the patient's id. Name it with --id, "
-            f"from: {', '.join((found or header)[:12])}."
+            f"from: {', '.join((found or header)[:12])}. If none does, add a column patient_id."
         )
     return found[0]
 
@@ -82,6 +86,7 @@ def draft_outcome(draft: Draft, table: Table, given: Mapping[str, Any], usual: l
         for column in columns_of(table)
         if (_says(_TIME, column) or (column in outcomes and _is_timed(table, column)))
         and len(_codes(table, column)) > 2
+        and not _says(_FORM_STATUS, column)
         and is_numeric(table, column)
     ]
     times = usual_time or _same_endpoint(times, events)
@@ -140,7 +145,9 @@ def clinical_columns(table: Table, taken: list[str]) -> tuple[dict[str, list[str
         unfit = not may_be_an_input(column) or timed or _says(_NOT_AN_INPUT, column)
         if unfit or kinds < 2 or looks_like_dates(table, column):
             others.append(column)
-        elif is_numeric(table, column):
+        elif is_numeric(table, column) and not (
+            _says(_NOMINAL, column) and kinds <= _MOST_CATEGORIES
+        ):
             proposed["numeric"].append(column)
         elif kinds <= min(_MOST_CATEGORIES, len(table) - 1):
             proposed["categorical"].append(column)
@@ -166,23 +173,15 @@ def is_numeric(table: Table, column: str) -> bool:
 
 def _draft_codes(draft: Draft, table: Table, column: str, given: Mapping[str, Any]) -> None:
     codes = _codes(table, column)
-    died = [code for code in codes if re.fullmatch(rf"(1:)?({_DEATH})", code)]
-    lived = [code for code in codes if re.fullmatch(rf"(0:)?({_NO_DEATH})", code)]
+    # cBioPortal writes 1:DECEASED and 0:DiseaseFree.
+    died = [code for code in codes if re.fullmatch(rf"1:.+|{_DEATH}", code)]
+    lived = [code for code in codes if re.fullmatch(rf"0:.+|{_NO_DEATH}", code)]
     keys = "event_values", "censored_values", "competing_values"
     if declared := {key: given[key] for key in keys if given.get(key)}:
         draft.settings |= declared
     elif died and lived and len(died + lived) == len(codes):
         draft.settings |= {"event_values": died, "censored_values": lived}
-    elif REVERSIBLE.search(column) or set(codes) - {
-        "0",
-        "1",
-        "true",
-        "false",
-        "yes",
-        "no",
-        "y",
-        "n",
-    }:
+    elif REVERSIBLE.search(column) or not _PLAIN_CODES.issuperset(codes):
         draft.settings |= {"event_values": None, "censored_values": None}
         draft.doubts["event_values"] = (
             f"Say which of {', '.join(codes[:8])} in '{column}' mean an event, and which do not."
