@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping, Sequence
+import os
+from collections.abc import Iterable, Mapping, Sequence
 from importlib.resources import files
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
+from survbind.errors import InputError
+
 if TYPE_CHECKING:
+    import pandas as pd
+
     from survbind.metrics.scoring import Metrics
     from survbind.study.checking import Findings
     from survbind.study.comparison import Comparison
@@ -98,29 +103,29 @@ def explain(
     table: str | Path | None = None,
     out: str | Path | None = None,
     overrides: Overrides | None = None,
-    patients: Sequence[str] | None = None,
+    patients: Sequence[str] | str | None = None,
 ) -> Path:
     """Write a page for each of `patients`, or for all, and give the folder. See `predict`."""
-    chosen = {} if patients is None else {"patients": list(patients)}
+    chosen = {} if patients is None else {"patients": patients}
     return _apply("explain", run, table, out, {**(overrides or {}), **chosen})
 
 
 def evaluate(
-    predictions: str | Path, resamples: int = 1000, chexbert: str | None = None
+    predictions: str | Path | pd.DataFrame, resamples: int = 1000, chexbert: str | None = None
 ) -> Metrics:
     """Score a table of risks, reports or boxes from any tool. Risks are scored within `fold`.
 
     Args:
         chexbert: The file chexbert.pth, to label findings with in place of the rule labeller.
     """
-    from survbind.metrics.evaluation import evaluate_file
+    from survbind.metrics.evaluation import evaluate_table
 
     labeller = None
     if chexbert:
         from survbind.encoders.chexbert import Chexbert
 
         labeller = Chexbert(chexbert)
-    return evaluate_file(Path(predictions), resamples, labeller)
+    return evaluate_table(predictions, resamples, labeller)
 
 
 def demo(
@@ -180,27 +185,41 @@ def _apply(
     overrides: Overrides | None,
 ) -> Any:
     given = {"run": run, "data.table": table, "out": out}
-    return _call(command, (), {k: v for k, v in given.items() if v} | dict(overrides or {}))
+    return _call(
+        command, (), {k: v for k, v in given.items() if v is not None} | dict(overrides or {})
+    )
 
 
 def _call(command: str, configs: Sequence[Layer], options: Overrides) -> Any:
     from survbind.study.layers import read_layer
 
     layers = [
-        json.loads(json.dumps(config, default=str))
-        if isinstance(config, Mapping)
-        else read_layer(Path(config))
-        for config in configs
+        config if isinstance(config, dict) else read_layer(Path(str(config)).expanduser())
+        for config in map(_plain, configs)
     ]
-    options = {name: value for name, value in options.items() if (name, value) != ("out", None)}
+    options = {name: value for name, value in options.items() if name != "out" or value}
     return _first_process(run_command(command, _arguments(options), layers))
 
 
 def _arguments(options: Overrides) -> list[str]:
     return [
-        f"--{name}={value if isinstance(value, str | Path) else json.dumps(value, default=str)}"
-        for name, value in options.items()
+        f"--{name}={value if isinstance(value, str) else json.dumps(value)}"
+        for name, value in _plain(options).items()
     ]
+
+
+def _plain(value: Any) -> Any:
+    """As a config file could hold it: paths as text, and NumPy's and pandas' values as Python's."""
+    if hasattr(value, "columns"):
+        raise InputError("Save the DataFrame and give its path, to which its paths are relative.")
+    value = value.tolist() if hasattr(value, "tolist") else value
+    if value is None or isinstance(value, str | int | float):
+        return value
+    if isinstance(value, Mapping):
+        return {str(key): _plain(own) for key, own in value.items()}
+    if isinstance(value, Iterable):
+        return list(map(_plain, value))
+    return os.fspath(value) if isinstance(value, os.PathLike) else str(value)
 
 
 def _first_process(result: Any) -> Any:

@@ -4,12 +4,14 @@ import pytest
 from helpers import save_table, tied_outcomes
 from lifelines import KaplanMeierFitter
 from lifelines.statistics import logrank_test
-from sklearn.linear_model import LogisticRegression
+from scipy.optimize import minimize
+from scipy.special import expit, logit
 from sksurv import metrics as oracle
 from sksurv.nonparametric import CensoringDistributionEstimator
 from sksurv.util import Surv
 
 import survbind
+from survbind.data.horizons import default_horizons
 from survbind.metrics import bootstrap, calibration
 from survbind.metrics.discrimination import Concordance, cumulative_auc
 from survbind.metrics.scoring import score, score_beside
@@ -64,15 +66,60 @@ def test_log_rank_equals_lifelines():
     assert ours["value"] == pytest.approx(expected.p_value, rel=1e-6)
 
 
-def test_calibration_slope_equals_a_weighted_logistic_regression():
-    table = tied_outcomes(500)
-    known = table[table.event | (table.time > 8)]
+def test_calibration_slope_maximises_firths_weighted_likelihood():
+    table = tied_outcomes(40)
+    known = table[(table.event & (table.time <= 8)) | (table.time > 8)]
     censoring = CensoringDistributionEstimator().fit(Surv.from_arrays(table.event, table.time))
     weights = 1 / censoring.predict_proba(np.minimum(known.time, 8))
-    logit = np.log((1 - known[["survival_8"]]) / known[["survival_8"]])
-    fit = LogisticRegression(C=1e12, tol=1e-10).fit(logit, known.time <= 8, weights)
+    weights *= weights.sum() / (weights**2).sum()
+    design = np.column_stack([np.ones(len(known)), logit(1 - known.survival_8)])
+
+    def loss(fit):
+        chance = expit(design @ fit)
+        information = design.T * weights * chance * (1 - chance) @ design
+        likelihood = weights @ np.log(np.where(known.time <= 8, chance, 1 - chance))
+        return -likelihood - np.linalg.slogdet(information)[1] / 2
+
     slope = score(table, resamples=0)["calibration_slope_8"]["value"]
-    assert slope == pytest.approx(fit.coef_.item(), abs=1e-4)
+    assert slope == pytest.approx(minimize(loss, [0, 0]).x[1], abs=1e-4)
+
+
+def test_a_true_model_looks_calibrated_in_small_folds():
+    random, scores = np.random.default_rng(0), []
+    for _ in range(40):
+        risk, follow_up = random.normal(0, 0.7, 150), random.uniform(1, 25, 150)
+        death = random.exponential(40 / np.exp(risk))
+        table = pd.DataFrame({"time": np.minimum(death, follow_up), "event": death <= follow_up})
+        survival = {f"survival_{t}": np.exp(-t / 40 * np.exp(risk)) for t in (2, 12)}
+        scores.append(score(table.assign(risk=risk, fold=table.index % 5, **survival), 100))
+    for name in ("calibration_slope_12", "observed_expected_2"):
+        own = pd.DataFrame([metrics[name] for metrics in scores])
+        assert own.value.mean() == pytest.approx(1, abs=0.12)
+        assert ((own.low < 1) & (own.high > 1)).mean() >= 0.85
+
+
+def test_every_fold_has_the_same_null_forecast():
+    table = tied_outcomes(100).assign(fold=np.arange(100) % 5)
+    table["survival_8"] = KaplanMeierFitter().fit(table.time, table.event).predict(8)
+    metrics = score(table, resamples=0)
+    assert metrics["brier_null_8"]["folds"] == close(metrics["brier_8"]["folds"])
+
+
+def test_follow_up_that_is_cut_at_the_horizon_is_scored_there():
+    whole = tied_outcomes(300)
+    whole = whole[whole.event | (whole.time != 15)].assign(fold=whole.index.to_series() % 3)
+    cut = whole.assign(time=whole.time.clip(upper=15), event=whole.event & (whole.time <= 15))
+    ours, expected = score(cut, resamples=0), score(whole, resamples=0)
+    for name in ("brier_15", "auc_15", "calibration_slope_15", "integrated_brier"):
+        assert ours[name]["value"] == close(expected[name]["value"])
+    assert default_horizons(np.array([3, 9, 28, 28, 28]), "days") == [9, 28]
+
+
+def test_repeating_a_patient_in_more_folds_narrows_no_interval():
+    once = tied_outcomes(80).assign(patient_id=[f"P{n:02}" for n in range(80)])
+    repeated = score(pd.concat([once.assign(fold=repeat) for repeat in range(4)]))
+    assert repeated["c_index"]["low"] == close(score(once)["c_index"]["low"])
+    assert "several folds" in repeated["log_rank_p"]["reason"]
 
 
 def test_a_resample_by_weights_equals_the_resampled_table():
@@ -88,7 +135,7 @@ def test_a_resample_by_weights_equals_the_resampled_table():
             Concordance(sample, risk).uno(8)[-1],
             cumulative_auc(sample, risk, 8)[-1],
             calibration.brier(sample, survival[:, None], np.array([8]))[0, -1],
-            calibration.observed_over_expected(sample, survival, 8)[-1],
+            calibration.observed_over_expected(sample, sample, survival, 8)[-1],
         ]
 
     assert measure(table, weights) == close(measure(table.loc[table.index.repeat(counts)]))
@@ -156,6 +203,17 @@ def test_evaluate_reads_another_tools_table():
     table = tied_outcomes(60)[["risk", "time", "event"]]
     expected = oracle.concordance_index_censored(table.event, table.time, table.risk)[0]
     assert survbind.evaluate(save_table(table))["c_index"]["value"] == close(expected)
+    assert survbind.evaluate(table)["c_index"]["value"] == close(expected)
+
+
+def test_evaluate_notices_other_tools_conventions(caplog):
+    table = tied_outcomes(40)
+    with pytest.raises(survbind.InputError, match="chance of surviving"):
+        survbind.evaluate(table.assign(**(1 - table.filter(like="survival_"))))
+    with pytest.raises(survbind.InputError, match="alone in their folds"):
+        survbind.evaluate(table.assign(fold=range(40)))
+    survbind.evaluate(table.assign(surv_5y=0.5, split=["train", "test"] * 20), resamples=0)
+    assert "'surv_5y' is not scored" in caplog.text and "20 rows for training" in caplog.text
 
 
 @pytest.mark.parametrize(

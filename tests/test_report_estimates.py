@@ -153,6 +153,13 @@ def test_the_verdict_warns_of_missingness_miscalibration_and_few_events():
     assert "cannot be judged" in only.claim
 
 
+def test_one_near_miss_among_many_horizons_is_no_sign_of_miscalibration():
+    metrics = {"c_index": around(0.7, 0.1), "observed_expected_1": around(1.22, 0.2)}
+    assert "too low" in str(list(survival_findings(metrics, {}, 200, "years")))
+    metrics |= {f"observed_expected_{years}": around(1, 0.2) for years in (3, 5)}
+    assert "too low" not in str(list(survival_findings(metrics, {}, 200, "years")))
+
+
 @pytest.mark.parametrize(("bleu", "tone"), [(0.3, "good"), (0.21, "plain"), (0.15, "warning")])
 def test_reports_must_beat_the_better_control(bleu, tone):
     values = {"bleu_4": bleu, "bleu_4_constant": 0.1, "bleu_4_shuffled": 0.2}

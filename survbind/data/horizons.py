@@ -11,7 +11,10 @@ def default_horizons(time: np.ndarray, unit: TimeUnit) -> list[float]:
     """Those of 1, 3 and 5 years that follow-up reaches; failing that, its rounded quartiles."""
     reach = np.quantile(time, 0.95)
     usual = [float(years * _PER_YEAR[unit]) for years in (1, 3, 5)]
-    if usual[0] < reach:
-        return [horizon for horizon in usual if horizon < reach]
-    quartiles = {float(f"{quartile:.1g}") for quartile in np.quantile(time, [0.25, 0.5, 0.75])}
-    return sorted(quartiles - {0.0}) or usual[:1]
+    if usual[0] <= reach:
+        return [horizon for horizon in usual if horizon <= reach]
+    # Where follow-up was cut at 28 days, that is the horizon, and not 30.
+    end = float(time.max())
+    quartiles = np.quantile(time, [0.25, 0.5, 0.75])
+    rounded = {end if own == end else min(float(f"{own:.1g}"), end) for own in quartiles}
+    return sorted(rounded - {0.0}) or usual[:1]

@@ -87,8 +87,12 @@ def _parquet(path: Path) -> Readings:
         frame = pd.read_parquet(path, dtype_backend="numpy_nullable")
     except (OSError, ValueError) as error:
         raise InputError(f"{path} is not a Parquet file ({error}). Export it again.") from error
+    yield Reading(rows_of(frame))
+
+
+def rows_of(frame: pd.DataFrame) -> Iterator[list[str]]:
     frame = frame.reset_index(drop=frame.index.names == [None])
-    yield Reading(_as_text([list(frame.columns), *frame.itertuples(index=False)]))
+    return _as_text([list(frame.columns), *frame.itertuples(index=False)])
 
 
 def _as_text(rows: Iterable[Sequence[object]]) -> Iterator[list[str]]:

@@ -15,7 +15,7 @@ from survbind import problems
 from survbind.errors import InputError
 from survbind.io.atomic import write_text
 from survbind.io.cells import MISSING_VALUE, Table, column_key, label_key, missing_column
-from survbind.io.sheets import readings
+from survbind.io.sheets import readings, rows_of
 
 __all__ = [
     "MISSING_VALUE",
@@ -24,6 +24,7 @@ __all__ = [
     "label_key",
     "likely_header",
     "read_table",
+    "table_from",
     "unescape",
     "write_table",
 ]
@@ -58,6 +59,12 @@ def read_table(path: Path, key: str, *alternatives: str) -> Table:
     return _first_of_data(filled, keys)
 
 
+def table_from(frame: pd.DataFrame) -> Table:
+    """The table that saving the frame would give."""
+    rows = enumerate(rows_of(frame), start=1)
+    return _collect(Path("The DataFrame"), next(rows)[1], rows)
+
+
 def _first_of_data(sheets: dict[str, Table], keys: set[str]) -> Table:
     """The first sheet that is no legend. Below the key, a legend lists another sheet's columns."""
 
@@ -82,6 +89,9 @@ def likely_header(path: Path) -> list[str]:
     headers = []
     for reading in readings(path):
         top = [[cell for cell in row if cell.strip()] for _, row in _top(enumerate(reading.rows))]
+        # cBioPortal describes the columns in rows that start with #. A header may, but only one.
+        if sum(row[0].startswith("#") for row in top[:2] if row) == 2:
+            top = [row for row in top if row and not row[0].startswith("#")] or top
         if fullest := max(map(len, top), default=0):
             headers.append(next(row for row in top if len(row) > fullest / 2))
     if not headers:

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from survbind.errors import InputError
-from survbind.io.tables import Table, read_table, unescape
+from survbind.io.tables import Table, read_table, table_from, unescape
 from survbind.metrics.chest import CORNERS, TRUE_CORNERS, score_generated, score_regions
 from survbind.metrics.findings import Labeller
 from survbind.metrics.predictions import survival_predictions
@@ -14,8 +14,13 @@ from survbind.metrics.scoring import Metrics, score
 from survbind.radiology.regions import REGIONS
 
 
-def evaluate_file(path: Path, resamples: int, labeller: Labeller | None) -> Metrics:
-    table = read_table(path, "risk", "reference", TRUE_CORNERS[0])
+def evaluate_table(
+    source: str | Path | pd.DataFrame, resamples: int, labeller: Labeller | None
+) -> Metrics:
+    if isinstance(source, pd.DataFrame):
+        table = table_from(source)
+    else:
+        table = read_table(Path(source).expanduser(), "risk", "reference", TRUE_CORNERS[0])
     if TRUE_CORNERS[0] in table:
         metrics = score_regions(_regions(table), resamples)
     elif "reference" in table:
@@ -26,7 +31,7 @@ def evaluate_file(path: Path, resamples: int, labeller: Labeller | None) -> Metr
     else:
         metrics = score(survival_predictions(table), resamples)
     if not metrics:
-        raise InputError(f"{path} has no reference report or true box to score against.")
+        raise InputError(f"{table.path} has no reference report or true box to score against.")
     return metrics
 
 

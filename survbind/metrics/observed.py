@@ -62,7 +62,7 @@ def calibration_bins(rows: pd.DataFrame) -> dict[str, list[dict[str, float]]]:
         cuts = np.quantile(predicted, np.linspace(0, 1, count + 1)[1:-1])
         groups = rows.assign(predicted=predicted).groupby(np.searchsorted(cuts, predicted))
         points = [_bin(own, horizon) for _, own in groups if len(own) >= _FEWEST_IN_CURVE]
-        if (rows["time"] > horizon).any() and len(known := list(filter(None, points))) > 1:
+        if (rows["time"] >= horizon).any() and len(known := list(filter(None, points))) > 1:
             bins[horizon_label(horizon)] = known
     return bins
 

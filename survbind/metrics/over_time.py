@@ -8,8 +8,8 @@ import pandas as pd
 from survbind.metrics.bootstrap import known_mean
 from survbind.metrics.calibration import brier, null_brier
 from survbind.metrics.discrimination import cumulative_auc
+from survbind.metrics.samples import sample_of
 from survbind.metrics.undefined import Undefined
-from survbind.survival.kaplan_meier import Sample
 
 _FEWEST_EVENTS = 5
 
@@ -22,18 +22,18 @@ def scores_over_time(
     A fold in which a score is undefined is left out of its mean, as it is in `score`.
     """
     folds = rows.groupby("fold").indices.values()
-    time, event = rows["time"].to_numpy(), rows["event"].to_numpy()
+    everyone = sample_of(rows)
     briers, nulls, aucs = scores = np.full((3, len(folds), len(times)), np.nan)
     for fold, own in enumerate(folds):
-        sample = Sample(time[own], event[own])
+        sample = sample_of(rows.iloc[own])
         with suppress(Undefined):
             briers[fold] = brier(sample, survival[own], times)[:, 0]
-            nulls[fold] = null_brier(sample, times)[:, 0]
+            nulls[fold] = null_brier(sample, everyone, times)[:, 0]
         for column, at in enumerate(times):
             with suppress(Undefined):
                 aucs[fold, column] = cumulative_auc(sample, -survival[own, column], at).item()
     # Before that, the curve would only trace the ranks of the first few patients.
-    aucs[:, (time[event, None] <= times).sum(axis=0) < _FEWEST_EVENTS] = np.nan
+    aucs[:, (everyone.time[everyone.event, None] <= times).sum(axis=0) < _FEWEST_EVENTS] = np.nan
 
     means = known_mean(scores, axis=1)
     return {

@@ -1,5 +1,6 @@
 """The predictions table, from survbind or any other tool."""
 
+import logging
 import re
 
 import numpy as np
@@ -8,6 +9,8 @@ import pandas as pd
 from survbind.errors import InputError
 from survbind.io.outcomes import read_outcomes
 from survbind.io.tables import Table, column_key, unescape
+
+log = logging.getLogger(__name__)
 
 _SURVIVAL = re.compile(r"survival_(\d+(?:\.\d+)?)")
 
@@ -38,16 +41,23 @@ def survival_predictions(table: Table) -> pd.DataFrame:
         survival = frame[f"survival_{horizon_label(horizon)}"] = _full(table, column)
         if (outside := (survival < 0) | (survival > 1 + 1e-6)).any():
             table.refuse(outside, column, "is not a probability", "Give values from 0 to 1.")
+    _screen_columns(table, frame)
     if "fold" in table and (labelled := table.labels("fold") != "").any():
         if not labelled.all():
             table.refuse(~labelled, "fold", "names no fold", "Fill it in, or remove the row.")
         frame["fold"] = table.labels("fold")
+        if 1 < frame["fold"].nunique() > len(frame) / 2:
+            raise InputError(
+                f"{table.path}: column 'fold' leaves patients alone in their folds, within which "
+                "metrics are computed. Remove the column to score all the rows together."
+            )
     if "patient_id" in table:
         frame["patient_id"] = [unescape(cell) for cell in table.raw("patient_id")]
         # Repeated cross-validation puts a patient in several folds, but never twice in one.
         repeated = frame.duplicated(frame.columns.intersection(["patient_id", "fold"])).to_numpy()
         if repeated.any():
-            table.refuse(repeated, "patient_id", "is a duplicate", "Give each patient one row.")
+            remedy = "Give each patient one row in a fold, and each model a file of its own."
+            table.refuse(repeated, "patient_id", "is a duplicate", remedy)
     if "risk_group" in table:
         frame["risk_group"] = _one_of(table, "risk_group", ["low", "high"])
     if "scored" in table:
@@ -55,6 +65,28 @@ def survival_predictions(table: Table) -> pd.DataFrame:
             _one_of(table, "scored", ["0", "1", "false", "true"]), ["1", "true"]
         )
     return frame
+
+
+def _screen_columns(table: Table, frame: pd.DataFrame) -> None:
+    """Other tools write chances of an event, name horizons otherwise, and list training rows."""
+    means = frame[list(survival_columns(frame.columns).values())].mean()
+    if len(means) and means.iloc[-1] > means.iloc[0]:
+        raise InputError(
+            f"{table.path}: '{means.index[-1]}' is higher on average than '{means.index[0]}'. "
+            "Give the chance of surviving, which is 1 minus that of an event."
+        )
+    for name in table.header:
+        if re.match(r"surv.*\d", key := column_key(name)) and not _SURVIVAL.fullmatch(key):
+            log.warning("Column '%s' is not scored. Name it like survival_365.", name)
+    if (
+        "split" in table
+        and (trained := np.isin(table.labels("split"), ["train", "training"])).any()
+    ):
+        log.warning(
+            "%s: column 'split' marks %d rows for training. All are scored, so remove any that "
+            "the model saw.",
+            *(table.path, trained.sum()),
+        )
 
 
 def _full(table: Table, column: str) -> np.ndarray:

@@ -7,18 +7,11 @@ import numpy as np
 import pandas as pd
 
 from survbind.metrics import calibration
-from survbind.metrics.bootstrap import (
-    RESAMPLES,
-    Metric,
-    Metrics,
-    interval,
-    known_mean,
-    resample,
-    undefined,
-)
+from survbind.metrics.bootstrap import RESAMPLES, Metric, Metrics, interval, known_mean, undefined
 from survbind.metrics.discrimination import Concordance, cumulative_auc
 from survbind.metrics.groups import log_rank
 from survbind.metrics.predictions import horizon_label, survival_columns
+from survbind.metrics.samples import fold_samples, repeats_patients, sample_of
 from survbind.metrics.undefined import Undefined
 from survbind.survival.curves import Curves
 from survbind.survival.kaplan_meier import Sample
@@ -96,26 +89,24 @@ def scored_rows(predictions: pd.DataFrame) -> pd.DataFrame:
 
 def safe_horizon_of(rows: pd.DataFrame) -> float:
     """The last horizon if every fold outlasts it, or else a time that a tenth of each fold does."""
-    times = rows.groupby("fold")["time"]
+    folds = rows.groupby("fold")
+    end = min(sample_of(own).time.max() for _, own in folds)
     last = max(survival_columns(rows.columns), default=np.inf)
-    return float(last if last < times.max().min() else times.quantile(0.9).min())
+    return float(last if last < end else folds["time"].quantile(0.9).min())
 
 
 def _draw(
     tables: Sequence[tuple[pd.DataFrame, tuple[str, ...] | None]], horizon: float, resamples: int
 ) -> list[dict[str, _Draws]]:
     """The named metrics, or all, of tables with the same outcomes. They share each resample."""
-    outcomes = tables[0][0]
+    everyone = sample_of(tables[0][0])
     drawn: list[dict[str, _Draws]] = [{} for _ in tables]
-    for position, (fold, own) in enumerate(sorted(outcomes.groupby("fold").indices.items())):
-        time, event = (outcomes[column].to_numpy()[own] for column in ("time", "event"))
-        for weights in resample(len(own), resamples, seed=position):
-            sample = Sample(time, event, weights)
-            for (rows, only), draws in zip(tables, drawn, strict=True):
-                for name, measure in _measures(sample, rows.iloc[own], horizon):
-                    if only is None or name in only:
-                        by_fold = draws.setdefault(name, {})
-                        by_fold[str(fold)] = _extend(by_fold.get(str(fold)), measure)
+    for fold, own, sample in fold_samples(tables[0][0], resamples):
+        for (rows, only), draws in zip(tables, drawn, strict=True):
+            for name, measure in _measures(sample, everyone, rows.iloc[own], horizon):
+                if only is None or name in only:
+                    by_fold = draws.setdefault(name, {})
+                    by_fold[fold] = _extend(by_fold.get(fold), measure)
     return drawn
 
 
@@ -130,7 +121,7 @@ def _extend(
 
 
 def _measures(
-    sample: Sample, rows: pd.DataFrame, safe_horizon: float
+    sample: Sample, everyone: Sample, rows: pd.DataFrame, safe_horizon: float
 ) -> Iterator[tuple[str, Callable[[], np.ndarray]]]:
     concordance = Concordance(sample, rows["risk"].to_numpy())
     yield "c_index", concordance.harrell
@@ -140,25 +131,25 @@ def _measures(
     for horizon, column in columns.items():
         survival, at = rows[column].to_numpy(), horizon_label(horizon)
         yield f"brier_{at}", partial(_brier, sample, survival[:, None], np.array([horizon]))
-        yield f"brier_null_{at}", partial(_brier, sample, None, np.array([horizon]))
+        yield f"brier_null_{at}", partial(_brier, sample, everyone, np.array([horizon]))
         yield f"auc_{at}", partial(cumulative_auc, sample, -survival, horizon)
         for name, measure in (
-            ("observed_expected", calibration.observed_over_expected),
-            ("calibration_slope", calibration.calibration_slope),
+            ("observed_expected", partial(calibration.observed_over_expected, sample, everyone)),
+            ("calibration_slope", partial(calibration.calibration_slope, sample)),
         ):
-            yield f"{name}_{at}", partial(measure, sample, survival, horizon)
+            yield f"{name}_{at}", partial(measure, survival, horizon)
 
     if columns and safe_horizon > 0:
         times = np.linspace(0, safe_horizon, _INTEGRATION_STEPS + 1)
         curves = Curves.through(np.array(list(columns)), rows[list(columns.values())].to_numpy())
         yield "integrated_brier", partial(_brier, sample, curves.survival(times), times)
-        yield "integrated_brier_null", partial(_brier, sample, None, times)
+        yield "integrated_brier_null", partial(_brier, sample, everyone, times)
 
 
-def _brier(sample: Sample, survival: np.ndarray | None, times: np.ndarray) -> np.ndarray:
-    """The Brier score at one time, or its mean over several. With no `survival`, the null's."""
-    if survival is None:
-        scores = calibration.null_brier(sample, times)
+def _brier(sample: Sample, survival: np.ndarray | Sample, times: np.ndarray) -> np.ndarray:
+    """The Brier score at one time, or its mean over several. A `Sample` gives the null's."""
+    if isinstance(survival, Sample):
+        scores = calibration.null_brier(sample, survival, times)
     else:
         scores = calibration.brier(sample, survival, times)
     return scores[0] if len(times) == 1 else calibration.mean_over_time(scores, times)
@@ -196,6 +187,8 @@ def _summarise(draws: _Draws) -> Metric:
 
 def _log_rank(rows: pd.DataFrame) -> Metric:
     """One test over all folds, since risk groups, unlike risks, mean the same in each."""
+    if repeats_patients(rows):
+        return undefined("a patient is in several folds")
     if "risk_group" in rows:
         high, cut = rows["risk_group"] == "high", "the risk_group column"
     else:

@@ -1,6 +1,7 @@
 """What a run's numbers amount to, in plain words. A claim needs its whole 95% interval."""
 
 from collections.abc import Iterator
+from statistics import NormalDist
 from typing import Literal, NamedTuple
 
 from survbind.metrics.bootstrap import Metric, Metrics
@@ -127,14 +128,23 @@ def _calibration(metrics: Metrics, unit: str) -> Iterator[Finding]:
         ("calibration_slope_", -1): "are too extreme",
         ("calibration_slope_", 1): "vary too little",
     }
+    prefixes = tuple(prefix for prefix, _ in faults)
+    tested = {n: m for n, m in metrics.items() if n.startswith(prefixes) and m["low"] is not None}
     found = []
     for (prefix, side), fault in faults.items():
         horizons = [
             format_time(name.removeprefix(prefix))
-            for name, metric in metrics.items()
-            if name.startswith(prefix) and side_of(metric, 1) == side
+            for name, metric in tested.items()
+            if name.startswith(prefix) and side_of(_widened(metric, len(tested)), 1) == side
         ]
         found += [f"{fault} at {', '.join(horizons)} {unit}"] if horizons else []
     if found:
         evidence = f"The predicted chances of an event {', and '.join(found)}."
         yield Finding("warning", "Its probabilities show signs of miscalibration.", evidence)
+
+
+def _widened(metric: Metric, tests: int) -> Metric:
+    """By Bonferroni's rule. Of six plain intervals, one would often miss by chance."""
+    factor = NormalDist().inv_cdf(0.025 / tests) / NormalDist().inv_cdf(0.025)
+    value = metric["value"]
+    return {end: value + factor * (metric[end] - value) for end in ("low", "high")}
