@@ -36,7 +36,7 @@ class Cutoff:
             return late
         column = self.acquired[name]
         table = own if column in own else main
-        if not self.labelled and not self._is_dated(table, column, main):
+        if not self.labelled and not self._is_dated(table.whole, column, main.whole):
             log.warning("%s has no dates for '%s', so all of it is used.", main.path, name)
             return late
         with problems.step():

@@ -116,6 +116,7 @@ class TableDataModule(LightningDataModule, ABC):
         self.competing: np.ndarray | None = None  # who had a competing event, if any is declared
         self.late: dict[str, int] = {}  # of each modality in `acquired`, the rows left out
         self.current: Split
+        self.only: list[str] = []  # if any, no other patient's files need be read
 
     @abstractmethod
     def load(self, labelled: bool = True, device: torch.device | None = None) -> None:
@@ -134,6 +135,11 @@ class TableDataModule(LightningDataModule, ABC):
         names = sorted(set(assigned), key=lambda name: (len(name), name))
         if len(names) < 2:
             raise InputError(f"{self.table}: column '{self.fold}' must name at least two folds.")
+        if len(names) > len(set(self.cohort.ids)) / 2:
+            raise InputError(
+                f"{self.table}: {len(names)} folds leave patients alone in theirs, and metrics are "
+                "computed within a fold. Use fewer, with --data.folds or --data.fold."
+            )
         nobody = np.empty(0, dtype=np.int64)
         return [
             Split(

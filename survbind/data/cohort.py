@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from survbind import problems
+from survbind.errors import InputError, suggestion
 from survbind.io.outcomes import Outcomes
 from survbind.io.patterns import match_files
 from survbind.io.tables import Table, label_key, read_table
@@ -48,6 +49,15 @@ class Cohort:
     def among(self, ids: np.ndarray) -> np.ndarray:
         """Which rows have one of the ids. NumPy's `isin` would compare every pair of them."""
         return pd.Index(self.ids).isin(ids)
+
+    def only(self, ids: list[str]) -> Cohort:
+        """The rows of these patients, who must all be in the table."""
+        for unknown in (id_ for id_ in ids if id_ not in self.listed_ids):
+            raise InputError(
+                f"--patients names '{unknown}', which is not in column '{self.id_column}' of "
+                f"{self.table.path}. {suggestion(unknown, sorted(self.listed_ids))}"
+            )
+        return self.take(np.flatnonzero(self.among(np.array(ids))))
 
     def without(self, unwanted: np.ndarray, reason: str) -> Cohort:
         left_out = self.left_out + [(id_, reason) for id_ in self.ids[unwanted]]

@@ -59,7 +59,7 @@ class CohortDataModule(TableDataModule):
 
     def load(self, labelled: bool = True, device: torch.device | None = None) -> None:
         cohort = Cohort.read(self.table, self.id).with_files(self.files, required=not self.schemas)
-        cohort = self._with_outcomes(cohort, required=labelled)
+        cohort = self._with_outcomes(cohort.only(self.only) if self.only else cohort, labelled)
         cohort = cohort.without(~cohort.outcomes.given & labelled, "no outcome")
         cohort = self._with_splits(self._from_landmark(cohort, labelled), labelled)
 

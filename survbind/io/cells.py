@@ -18,11 +18,12 @@ import numpy as np
 
 from survbind import problems
 from survbind.errors import InputError, suggestion
-from survbind.io.numbers import MAYBE_THOUSANDS, decimal_mark, parse_numbers
+from survbind.io.numbers import MAYBE_THOUSANDS, decimal_mark, gap_codes, parse_numbers
 
 MISSING = frozenset(
     {"", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "?", "--", "'--", "unknown", "missing"}
     | {"not available", "not reported", "[not available]", "[unknown]", "[not evaluated]"}
+    | {"[not applicable]", "[discrepancy]", "unk"}
 )
 # These can be a category (no treatment, receptor-negative), but never a number or a file.
 MISSING_VALUE = MISSING | {"none", "-", ".", "\N{EN DASH}", "\N{EM DASH}"}
@@ -35,7 +36,7 @@ def missing_column(path: Path, column: str, header: list[str]) -> InputError:
     hint = suggestion(column, header) if any(header) else "It is empty."
     if column == UNNAMED:
         return InputError(f"Replace each {UNNAMED} in the config with a column of {path}. {hint}")
-    remedy = "Correct the name in the config, or add the column."
+    remedy = "Rename or add the column, or correct any setting that names it."
     return InputError(f"{path} has no column '{column}'. {hint} {remedy}")
 
 
@@ -122,6 +123,11 @@ class Table:
             remedy = "Correct it, or leave the cell empty."
             self.forbid(unread & ~unclear, column, "is not a finite number", remedy)
         return values
+
+    def forbid_codes(self, values: np.ndarray, column: str, otherwise: str) -> None:
+        """Refuse those of the column's numbers that stand for none."""
+        problem = "lies far from the column's other numbers, like a code for a missing value"
+        self.forbid(gap_codes(values), column, problem, f"Empty those cells, or {otherwise}.")
 
     def place(self, row: int, column: str) -> str:
         return f"{self.path}, row {self.row_numbers[row]}, column '{column}'"

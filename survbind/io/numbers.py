@@ -7,6 +7,7 @@ import numpy as np
 
 MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 _DECIMAL = re.compile(r"[+-]?\d*[.,]\d+([eE][+-]?\d+)?")
+_CODES = np.array([9, 77, 88, 99, 777, 888, 999, 8888, 9999, 99999])
 
 
 def decimal_mark(cells: np.ndarray, separator: str) -> str:
@@ -24,6 +25,18 @@ def parse_numbers(cells: Iterable[str], mark: str) -> np.ndarray:
         cells = ("" if _is_unclear(cell, mark) else cell.replace(",", ".") for cell in cells)
     values = np.array([_to_float(cell) for cell in cells], dtype=np.float64)
     return np.where(np.isfinite(values), values, np.nan)
+
+
+def gap_codes(values: np.ndarray) -> np.ndarray:
+    """Which values are like -999 or a repeated 99, far from the rest: registries' missing marks."""
+    coded = np.isin(np.abs(values), _CODES)
+    rest = values[~coded & ~np.isnan(values)]
+    found = np.zeros(len(values), dtype=bool)
+    for code in np.unique(values[coded]) if len(rest) >= 10 else ():
+        far = abs(code) > 2 * np.abs(rest).max()
+        if (far or rest.min() >= 0) if code <= -99 else (far and (values == code).sum() >= 3):
+            found |= values == code
+    return found
 
 
 def _is_unclear(cell: str, mark: str) -> bool:

@@ -21,6 +21,10 @@ REVERSIBLE = re.compile("cens|cnsr|alive|living|survived|survivor", re.IGNORECAS
 _WORDS = {True: ("yes", "y"), False: ("no", "n")}
 # It is often censored patients who are left half blank, so dropping them would bias a study.
 _FILL_IN = "Fill it in (last follow-up and 0, if censored), or clear both to leave the patient out."
+_DECLARE = (
+    "Correct it, or declare codes, as in --data.event_values '[dead]' "
+    "--data.censored_values '[alive]'. There is --data.competing_values too."
+)
 
 
 @dataclass(frozen=True)
@@ -134,8 +138,7 @@ class Endpoint:
             (codes != "") & ~(event | censored | competing),
             self.event,
             "is not a declared event code" if declared else "is not 1 (event) or 0 (censored)",
-            "Correct it, or declare codes, as in --data.event_values '[dead]' "
-            "--data.censored_values '[alive]'. There is --data.competing_values too.",
+            _DECLARE if self.timeline else "Write 1 or 0.",
         )
         return event, competing
 

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Sequence
 
 import numpy as np
+import pandas as pd
 
 from survbind.data.base import TableDataModule
 from survbind.errors import InputError
@@ -35,6 +36,8 @@ def _forecasts(
     """Also how many of the scored patients were in training, where that is a surprise."""
     rows = np.arange(len(data.patients))
     if command == "predict":
+        if same_table and trained.saw(data.cohort.ids).any():
+            log.warning("This is the training table. To score the model, use `survbind test`.")
         return [Forecasts.of(trained.folds, data, rows, "", extras=False)], 0
 
     saw = trained.saw(data.cohort.ids)
@@ -72,7 +75,7 @@ def _forecasts(
 
 
 def _inner_validation(trained: Trained, data: TableDataModule, saw: np.ndarray) -> list[Forecasts]:
-    """Each training patient, by the members that held them out."""
+    """Each training patient, by the members that held them out in one of their folds."""
     log.info("Scoring the inner split. It chose the epoch, so use it to compare settings only.")
     parts = []
     for fold, seen in zip(trained.folds, saw.T, strict=True):
@@ -84,8 +87,9 @@ def _inner_validation(trained: Trained, data: TableDataModule, saw: np.ndarray) 
         unseen = np.flatnonzero(held_out.any(axis=1))
         prediction = fold.model.predict(training.take(unseen), held_out[unseen])
         label = fold.name if len(trained.folds) > 1 else "validation"
-        parts.append(Forecasts(table_of([prediction], data, training.rows[unseen], label), {}))
-    return parts
+        parts.append(table_of([prediction], data, training.rows[unseen], label))
+    shuffled = pd.concat(parts).sample(frac=1, random_state=0)
+    return [Forecasts(shuffled.drop_duplicates("patient_id"), {})]
 
 
 def _require_all_of(fold: TrainedFold, seen: np.ndarray) -> None:

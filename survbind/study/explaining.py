@@ -12,7 +12,7 @@ from tqdm.auto import tqdm
 
 from survbind.attribution.case import Case, weight_tables
 from survbind.data.base import TableDataModule
-from survbind.errors import InputError, suggestion
+from survbind.errors import InputError
 from survbind.io.atomic import write_text
 from survbind.io.tables import write_table
 from survbind.report.patient import Provenance, patient_page
@@ -30,9 +30,9 @@ _PATIENTS_A_PASS = 64
 def explain(arguments: Sequence[str], layers: Sequence[Tree] = ()) -> Path:
     """Give the folder that was written."""
     listed, arguments = take_option(arguments, "--patients")
-    asked = _read_ids(listed[-1]) if listed else None
+    asked = _read_ids(listed[-1]) if listed else []
     run = OpenRun.of("explain", arguments, layers)
-    data = run.load_data()
+    data = run.load_data(only=asked)
     ids = _chosen(asked, data)
     with run.writing() as directory:
         write_left_out(directory.path, left_out_of(data))
@@ -110,16 +110,11 @@ def _read_ids(text: str) -> list[str]:
     return list(dict.fromkeys(id_.strip() for id_ in ids))
 
 
-def _chosen(asked: list[str] | None, data: TableDataModule) -> list[str]:
-    known, left_out = dict.fromkeys(data.cohort.ids), dict(data.cohort.left_out)
-    for patient in (id_ for id_ in asked or [] if id_ not in known):
-        if patient in left_out:
-            raise InputError(
-                f"{data.table}: patient '{patient}' has no prediction, having {left_out[patient]}. "
-                "Remove them from --patients."
-            )
+def _chosen(asked: list[str], data: TableDataModule) -> list[str]:
+    predicted = set(data.cohort.only(asked).ids)
+    for patient in (id_ for id_ in asked if id_ not in predicted):
         raise InputError(
-            f"--patients names '{patient}', which is not in column '{data.id}' of {data.table}. "
-            + suggestion(patient, known)
+            f"{data.table}: patient '{patient}' has no prediction, having "
+            f"{dict(data.cohort.left_out)[patient]}. Remove them from --patients."
         )
-    return asked or list(known)
+    return asked or list(dict.fromkeys(data.cohort.ids))

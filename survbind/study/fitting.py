@@ -18,6 +18,7 @@ from survbind.models import MRANet
 from survbind.models.trainable import IDENTITY_KEY, Session, snapshot_of
 from survbind.study.checkpoints import Snapshots
 from survbind.study.config import Config
+from survbind.study.identity import WEIGHTS_KEYS
 from survbind.study.layers import Tree
 from survbind.study.redaction import model_settings
 from survbind.study.trained import MANIFEST_KEY, Trained, TrainedFold, model_folder_of
@@ -77,13 +78,25 @@ class Fitter:
 
 def resolved(config: Config, data: TableDataModule) -> Tree:
     """The config with nothing left to the working directory or to a default drawn from the data."""
-    tree = config.tree()
+    tree = _located(config.tree())
     tree["data"]["init_args"] |= {
         "table": str(data.table.resolve()),
         "features": str(data.store.root.resolve()),
         "horizons": data.horizons,
     }
     return tree
+
+
+def _located(node: Any, key: str = "") -> Any:
+    """Paths of weights made absolute. A bare name stays, so that it can travel beside a model."""
+    if isinstance(node, dict):
+        return {name: _located(value, name) for name, value in node.items()}
+    is_path = key in WEIGHTS_KEYS and isinstance(node, str) and "/" in node
+    return str(Path(node).resolve()) if is_path and _is_here(Path(node)) else node
+
+
+def _is_here(path: Path) -> bool:
+    return not path.is_absolute() and path.exists()
 
 
 def untrained(tree: Tree, data: TableDataModule, splits: Sequence[Split]) -> Trained:

@@ -19,6 +19,7 @@ from survbind.encoders.weights import fingerprint
 from survbind.study.layers import Tree
 from survbind.study.trained import model_folder_of
 
+WEIGHTS_KEYS = ("model", "decoder", "backbone", "chexbert", "detector_run")
 _WITHOUT_EFFECT = ("out", "overwrite", "wandb", "checkpoint_every", "config", "compare")
 
 
@@ -43,7 +44,7 @@ def _named_files(key: str, value: str) -> object:
         return source and Path(source).read_bytes()
     if key == "detector_run":
         return fingerprint(model_folder_of(value))
-    if key in ("model", "decoder", "backbone") and (path := Path(value).expanduser()).exists():
+    if key in WEIGHTS_KEYS and (path := Path(value).expanduser()).exists():
         return fingerprint(path)
     return None
 

@@ -28,7 +28,10 @@ def announce_fit(summary: dict[str, Any], fold: str | None) -> None:
 
 
 def warn_of_extrapolation(horizons: Sequence[float], follow_up: float) -> None:
-    if beyond := [f"{horizon:g}" for horizon in horizons if horizon > follow_up > 0]:
+    """`follow_up` has two digits, so the horizons are compared at two."""
+    if beyond := [
+        f"{horizon:g}" for horizon in horizons if float(f"{horizon:.2g}") > follow_up > 0
+    ]:
         log.warning(
             "Training follow-up ends by %g, so survival at %s is extrapolated at a constant "
             "hazard. Check --data.horizons and --data.time_unit.",

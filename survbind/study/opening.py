@@ -43,13 +43,13 @@ class OpenRun:
         """Whether the table is the training table."""
         return self.trained.was_trained_on(self.config.data().table)
 
-    def load_data(self) -> TableDataModule:
-        """The loaded table. The models move to their device."""
+    def load_data(self, only: Sequence[str] = ()) -> TableDataModule:
+        """The loaded table, or at least `only` these patients. The models move to their device."""
         # Predictions are cheap, so one process makes them all, in float32.
         trained, device, data = self.trained, own_devices(self.config)[0], self.config.data()
         trained.folds[0].model.configure_data(data)
         _require_same_unit(trained, data)
-        data.schemas = trained.schemas
+        data.schemas, data.only = trained.schemas, list(only)
         labelled, same_table = self.command in ("validate", "test"), self.same_table
         if not (labelled and same_table):  # in the training table, they shaped the split
             data.fold = data.group = None

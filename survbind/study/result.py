@@ -41,6 +41,10 @@ class Result:
     record: dict[str, Any] = field(default_factory=dict)
     analysis: dict[str, Any] = field(default_factory=dict)
 
+    def __fspath__(self) -> str:
+        """So that it can stand for its directory, as in `predict(result, table)`."""
+        return str(self.directory)
+
 
 def write_result(
     directory: RunDirectory,

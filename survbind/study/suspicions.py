@@ -10,6 +10,7 @@ from scipy.stats import fisher_exact
 from survbind.data import ChestXrayDataModule, CohortDataModule, Columns, Modality, Text
 from survbind.data.base import TableDataModule
 from survbind.data.cohort import loose_id
+from survbind.data.modalities.columns import ASSAY_WIDTH
 from survbind.data.modalities.text import read_documents
 from survbind.data.patients import MISSING_CATEGORY
 from survbind.data.shared_files import SHORT_REPORT
@@ -18,7 +19,6 @@ from survbind.io.tables import column_key
 
 log = logging.getLogger(__name__)
 
-_ASSAY_WIDTH = 200  # beyond it, names are those of genes and gaps are not a clinician's
 _FALSE_ALARMS = 0.01
 _MOST_DESCRIBED = 5
 
@@ -49,7 +49,7 @@ def _clinical_columns(data: TableDataModule) -> Iterator[tuple[str, list[str]]]:
     for name, modality in modalities.items():
         if isinstance(modality, Columns) and name in data.use and "numeric" in data.schemas[name]:
             columns = modality.names(data.schemas[name])
-            if len(columns) <= _ASSAY_WIDTH:
+            if len(columns) <= ASSAY_WIDTH:
                 yield name, columns
 
 

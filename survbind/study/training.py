@@ -1,5 +1,6 @@
 """`fit` and `crossval`."""
 
+import logging
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -24,6 +25,8 @@ from survbind.study.result import Result, write_result
 from survbind.study.tracking import Tracker, log_results
 from survbind.study.trained import Trained, TrainedFold
 
+log = logging.getLogger(__name__)
+
 
 def train(command: str, config: Config) -> Result | None:
     """Run `fit` or `crossval`. Under DDP every process does; the first alone writes and returns."""
@@ -40,6 +43,12 @@ def train(command: str, config: Config) -> Result | None:
     data.load(device=processes.device)
     notices.announce_cohort(data)
     splits = data.cross_validation() if command == "crossval" else [data.holdout()]
+    if command == "crossval" and data.split and len(data.holdout().test):
+        log.warning(
+            "`crossval` also uses the test rows of column '%s'. To keep them unseen while you "
+            "choose settings, leave them out of a data.fold column.",
+            data.split,
+        )
     for split in splits:
         model.check(data, split)
     tree = resolved(config, data)

@@ -1,16 +1,17 @@
 """Numeric and categorical table columns."""
 
 import hashlib
-import logging
 
 import numpy as np
 
 from survbind import problems
 from survbind.data.modalities.base import Context, Modality, Schema
 from survbind.data.patients import MISSING_CATEGORY, Input, Records, Side
+from survbind.data.respelling import rough_ranges, screen_categories, screen_numbers
 from survbind.io.tables import Table, column_key
 
-log = logging.getLogger(__name__)
+ASSAY_WIDTH = 200
+"""Beyond it, columns are genes or the like, and hold no clinician's gaps or codes."""
 
 
 class Columns(Modality):
@@ -51,8 +52,13 @@ class Columns(Modality):
     def load(self, table: Table, schema: Schema, context: Context) -> Input:
         records = self._read(table, schema)
         if "categories" in schema:
-            self._warn_of_new_categories(table, records, schema["categories"])
-        schema.setdefault("categories", [np.unique(c).tolist() for c in records.categories.T])
+            screen_categories(table, self.categorical, records.categories, schema["categories"])
+        else:
+            schema["categories"] = [np.unique(c).tolist() for c in records.categories.T]
+        if "ranges" in schema:
+            screen_numbers(table, schema["numeric"], records.numbers, schema["ranges"])
+        else:
+            schema["ranges"] = rough_ranges(records.numbers)
         return Input(records, side=self.side, hub=self.hub)
 
     def _numeric(self, header: list[str], schema: Schema) -> list[str]:
@@ -68,6 +74,8 @@ class Columns(Modality):
         for position, column in enumerate(schema["numeric"]):
             with problems.step():
                 values = table.numbers(column)
+                if len(schema["numeric"]) <= ASSAY_WIDTH:
+                    table.forbid_codes(values, column, "list the column as categorical alone")
                 huge = np.abs(values) > 1e30
                 table.forbid(huge, column, "is too large", "Correct it, or leave the cell empty.")
                 numbers[~huge, position] = values[~huge]
@@ -77,17 +85,6 @@ class Columns(Modality):
                 categories[:, position] = [_category_code(label) for label in table.labels(column)]
         present = ~np.isnan(numbers).all(1) | (categories != MISSING_CATEGORY).any(1)
         return Records(numbers, categories, present)
-
-    def _warn_of_new_categories(
-        self, table: Table, records: Records, known: list[list[int]]
-    ) -> None:
-        for column, codes, seen in zip(self.categorical, records.categories.T, known, strict=True):
-            if (new := ~np.isin(codes, [*seen, MISSING_CATEGORY])).any():
-                log.warning(
-                    "%s: '%s' did not occur in training. %d such cells count as average; if it is "
-                    "another name for a known category, write it as the training table did.",
-                    *(table.place(int(new.argmax()), column), table.raw(column)[new][0], new.sum()),
-                )
 
 
 def _category_code(label: str) -> int:

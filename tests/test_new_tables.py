@@ -1,0 +1,104 @@
+"""A trained model, applied to tables that are written otherwise, and from other places."""
+
+import os
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import config_for, numbers, portable_table, save_table
+
+import survbind
+from survbind import InputError
+from survbind.data.respelling import rough_ranges
+from survbind.io.numbers import gap_codes
+
+
+@pytest.fixture
+def new(cohort):
+    table = pd.read_csv(cohort.table)[["patient_id", "age", "sex", "stage"]].dropna()[:20]
+    return table.assign(patient_id="new " + table.patient_id)
+
+
+@pytest.mark.parametrize(
+    ("column", "change", "message"),
+    [
+        ("age", lambda age: age * 12, "outside the training table's range"),
+        ("sex", lambda sex: sex.str[0], "nor did any other value"),
+    ],
+)
+def test_other_units_or_codes_are_refused(fit_run, new, caplog, column, change, message):
+    survbind.predict(fit_run, save_table(new), out="as trained")
+    assert f"column '{column}':" not in caplog.text
+    new[column] = change(new[column])
+    with pytest.raises(InputError, match=f"row 2, column '{column}'.*{message}"):
+        survbind.predict(fit_run, save_table(new), out="all")
+    # One patient may just be unusual.
+    survbind.predict(fit_run, save_table(new[:1]), out="one")
+    assert f"row 2, column '{column}':" in caplog.text
+
+
+def test_a_stored_range_is_no_patients_value():
+    values = np.array([[31, -0.37, 1], [94, 2.6, np.nan], *[[50, 0, np.nan]] * 3], np.float32)
+    assert rough_ranges(values) == [[30, 100], [-0.4, 3], []]
+
+
+@pytest.mark.parametrize(
+    ("usual", "odd", "coded"),
+    [
+        ((18, 40), [-999], True),
+        ((0, 900), [-99], True),
+        ((0, 4), [9, 9, 9], True),
+        ((18, 40), [888, 888, 888, 999, 999, 999], True),
+        ((18, 40), [99], False),
+        ((30, 90), [99, 99, 99], False),
+        ((-900, -300), [-999], False),
+    ],
+)
+def test_codes_for_a_missing_number_are_told_from_numbers(usual, odd, coded):
+    values = np.append(np.linspace(*usual, 20), odd)
+    assert gap_codes(values).tolist() == [False] * 20 + [coded] * len(odd)
+
+
+def test_codes_for_a_missing_number_are_refused(cohort):
+    table = portable_table(cohort)
+    table.loc[:2, ["age", "time"]] = "-999", "99999"
+    found = survbind.check(config_for(save_table(table))).problems
+    for column in ("age", "time"):
+        assert any(f"'{column}'" in own and "code for a missing value" in own for own in found)
+
+
+def test_leave_one_out_is_refused_so_ids_never_name_folds(cohort):
+    with pytest.raises(InputError, match="151 folds leave patients alone"):
+        survbind.crossval(config_for(cohort.table), overrides={"data.fold": "patient_id"})
+
+
+def test_validating_a_cross_validation_counts_each_patient_once(crossval_run):
+    inner = survbind.validate(crossval_run, out="inner").predictions
+    assert inner.patient_id.tolist() == crossval_run.predictions.patient_id.tolist()
+    assert (inner.fold != crossval_run.predictions.fold).all()
+
+
+def test_explaining_one_patient_reads_nobody_elses_files(fit_run, cohort):
+    table = portable_table(cohort)
+    table.loc[1:, "slide"] = "absent.npy"
+    folder = survbind.explain(fit_run, save_table(table), "why", patients=table.patient_id[0])
+    expected = numbers(survbind.predict(fit_run, out="all").predictions).risk[table.patient_id[0]]
+    assert pd.read_csv(folder / "explanations.csv").risk.tolist() == pytest.approx([expected])
+
+
+def test_a_relative_encoder_is_found_from_another_directory(cohort, bert, new):
+    shutil.copytree(bert, "encoders/bert")
+    run = survbind.fit(config_for(cohort.table, "encoders/bert", epochs=1), out=Path("run"))
+    Path("elsewhere").mkdir()
+    os.chdir("elsewhere")
+    table, horizons = save_table(new.assign(notes="No change.")), np.array([100, 200])
+    found = survbind.predict(".." / run.directory, table, overrides={"data.horizons": horizons})
+    assert found.record["cohort"]["modalities"]["notes"] == len(new)
+    assert "survival_200" in found.predictions
+
+
+def test_a_dataframe_is_asked_to_be_saved(fit_run, new):
+    with pytest.raises(InputError, match="Save the DataFrame"):
+        survbind.predict(fit_run, new)
