@@ -4,16 +4,16 @@ from pathlib import Path
 
 import numpy as np
 import pydicom
-from pydicom.pixels import get_decoder
+from pydicom.pixels import pixel_array
 from pydicom.uid import (
     ExplicitVRLittleEndian,
     ImplicitVRLittleEndian,
-    JPEG2000TransferSyntaxes,
-    JPEGExtended12Bit,
+    RLELossless,
     UncompressedTransferSyntaxes,
 )
 
 from survbind.errors import InputError
+from survbind.io.dicom_codecs import PLUGIN, SYNTAXES
 
 
 def is_dicom(path: Path) -> bool:
@@ -30,19 +30,9 @@ def decode_pixels(path: Path, dataset: pydicom.FileDataset) -> np.ndarray:
             ImplicitVRLittleEndian if implicit else ExplicitVRLittleEndian
         )
     syntax = dataset.file_meta.TransferSyntaxUID
-    try:
-        decoders = set(get_decoder(syntax).available_plugins)
-    except NotImplementedError:
-        decoders = set()
-    packages = "python-gdcm"
-    if syntax == JPEGExtended12Bit and dataset.BitsStored > 8:
-        # The other decoders take this syntax at 8 bits only.
-        decoders, packages = decoders & {"pylibjpeg"}, "pylibjpeg pylibjpeg-libjpeg"
-    elif syntax in JPEG2000TransferSyntaxes:
-        packages = "pylibjpeg pylibjpeg-openjpeg"
-    if not decoders and syntax not in UncompressedTransferSyntaxes:
+    if syntax not in (*SYNTAXES, *UncompressedTransferSyntaxes, RLELossless):
         raise InputError(
             f"{path} is compressed as '{syntax.name}', which no installed package decodes. "
-            f"Try `pip install {packages}`, or export it uncompressed."
+            "Export it uncompressed."
         )
-    return dataset.pixel_array
+    return pixel_array(dataset, decoding_plugin=PLUGIN if syntax in SYNTAXES else "pydicom")

@@ -187,7 +187,8 @@ def _read(slices: list[_Slice], shape: tuple[int, ...]) -> np.ndarray:
             dataset = pydicom.dcmread(file, force=True)
             pixels = decode_pixels(file, dataset).reshape(-1, *voxels.shape[1:])
         except (AttributeError, EOFError, RuntimeError, ValueError) as error:
-            raise InputError(f"{file} is truncated or damaged ({error}). Copy it again.") from error
+            cause = " ".join(str(error).split())
+            raise InputError(f"{file} is truncated or damaged ({cause}). Copy it again.") from error
         for depth, frame in frames:
             scaling = _holder(dataset, frame, "PixelValueTransformationSequence")
             voxels[depth] = apply_modality_lut(pixels[frame], scaling)

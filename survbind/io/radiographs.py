@@ -10,6 +10,7 @@ from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 from survbind.errors import InputError
 from survbind.io.dicom import is_dicom
 from survbind.io.dicom_radiographs import dicom_pixels, dicom_shape
+from survbind.io.pictures import require_intact
 
 # Percentiles, so that a burnt-in marker or a dead pixel does not set the contrast.
 _BLACK_AND_WHITE = (0.5, 99.5)
@@ -76,6 +77,7 @@ def _reading(path: Path) -> Iterator[None]:
 
 def _picture_pixels(path: Path, size: int) -> np.ndarray:
     with Image.open(path) as image:
+        require_intact(path.read_bytes())
         # A JPEG decodes several times faster at a fraction of its size.
         image.draft("L", (2 * size, 2 * size))
         ImageOps.exif_transpose(image, in_place=True)

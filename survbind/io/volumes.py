@@ -2,6 +2,7 @@
 
 import gzip
 import math
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -81,7 +82,7 @@ def _open_nifti(path: Path) -> Scan:
         with gzip.open(path) if compressed else path.open("rb") as stream:
             source = {"image": nibabel.FileHolder(fileobj=stream)}
             voxels = type(image).from_file_map(source, mmap=False).get_fdata(dtype=np.float32)
-            stream.read(1)  # gzip verifies its checksum only on reaching the end
+            stream.seek(0, os.SEEK_END)  # gzip verifies its checksum only there
         return voxels.reshape(shape)
 
     unit = _MILLIMETRES.get(header.get_xyzt_units()[0], 1.0)

@@ -1,0 +1,42 @@
+"""Damage in JPEG, JPEG 2000 and PNG that the usual decoders pass over."""
+
+import struct
+from io import BytesIO
+
+import simplejpeg
+from PIL import PngImagePlugin
+
+_FRAME_MARKERS = (b"\xff\xc0", b"\xff\xc1", b"\xff\xc2", b"\xff\xc3")
+_J2K_START = b"\xff\x4f\xff\x51"
+_SIGNS_OF_DAMAGE = ("Corrupt JPEG data", "Premature end")
+
+
+def require_intact(picture: bytes) -> None:
+    """Raise `OSError` if a PNG fails its checksums, or a JPEG's codes do not fill its frame."""
+    if picture.startswith(b"\x89PNG"):
+        try:
+            PngImagePlugin.PngImageFile(BytesIO(picture)).verify()
+        except SyntaxError as error:
+            raise OSError(error) from error
+    elif picture.startswith(b"\xff\xd8"):
+        try:
+            simplejpeg.decode_jpeg(_as_eight_bits(picture), "GRAY")
+        except ValueError as error:
+            # Any other complaint may be of a harmless quirk, which is for the decoder to judge.
+            if str(error).startswith(_SIGNS_OF_DAMAGE):
+                raise OSError(error) from error
+
+
+def require_jpeg2000_within(picture: bytes, width: int, height: int) -> None:
+    """The decoder believes a damaged size, and then takes all the memory that there is."""
+    right, bottom, left, top = struct.unpack_from(">4I", picture, picture.index(_J2K_START) + 8)
+    if right - left > width or bottom - top > height:
+        raise ValueError("a JPEG 2000 image is larger than its file states")
+
+
+def _as_eight_bits(jpeg: bytes) -> bytes:
+    """Only simplejpeg reports damage, and it takes only 8 bits. Codes parse alike at any depth."""
+    at = 2
+    while at < len(jpeg) and not jpeg.startswith(_FRAME_MARKERS, at):
+        at += 2 + int.from_bytes(jpeg[at + 2 : at + 4])
+    return jpeg[: at + 4] + b"\x08" + jpeg[at + 5 :] if at < len(jpeg) else jpeg
