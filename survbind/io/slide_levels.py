@@ -5,6 +5,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 import numpy as np
 from PIL import Image
@@ -58,14 +59,15 @@ class Cutter:
 
     def plan(self, corners: list[list[int]], size: tuple[int, int]) -> Callable[[], np.ndarray]:
         """A function for any thread, which gives the `[N, height, width, 3]` boxes at `corners`."""
-        first_row = min(y for _, y in corners) // self.level.chunk[1]
+        step, limit = self.level.chunk, self.level.size
+        first_row = min(y for _, y in corners) // step[1]
         for row in [row for row in self._rows if row < first_row]:
             del self._rows[row]
         parts = [
             (box, self._chunk(column, row), (to_y, to_x), (from_y, from_x))
             for box, (x, y) in enumerate(corners)
-            for row, to_y, from_y in self._spans(1, y, size[1])
-            for column, to_x, from_x in self._spans(0, x, size[0])
+            for row, to_y, from_y in _spans(y, size[1], step[1], limit[1])
+            for column, to_x, from_x in _spans(x, size[0], step[0], limit[0])
         ]
 
         def cut() -> np.ndarray:
@@ -82,19 +84,20 @@ class Cutter:
             chunks[column] = _Chunk(self.level, column, row)
         return chunks[column]
 
-    def _spans(self, axis: int, start: int, length: int) -> list[tuple[int, slice, slice]]:
-        """Each chunk that a box meets on one axis, and their overlap in the box and the chunk."""
-        step = self.level.chunk[axis]
-        low, end = max(start, 0), min(start + length, self.level.size[axis])
-        spans = []
-        while low < end:
-            index, offset = divmod(low, step)
-            count = min(end - low, step - offset)
-            spans.append(
-                (index, slice(low - start, low - start + count), slice(offset, offset + count))
-            )
-            low += count
-        return spans
+
+@lru_cache(maxsize=2**13)  # every row of a slide's tiles has the same columns
+def _spans(start: int, length: int, step: int, limit: int) -> list[tuple[int, slice, slice]]:
+    """Each chunk that a box meets on one axis, and their overlap in the box and the chunk."""
+    low, end = max(start, 0), min(start + length, limit)
+    spans = []
+    while low < end:
+        index, offset = divmod(low, step)
+        count = min(end - low, step - offset)
+        spans.append(
+            (index, slice(low - start, low - start + count), slice(offset, offset + count))
+        )
+        low += count
+    return spans
 
 
 class _Chunk:
