@@ -23,7 +23,7 @@ from survbind.io.slides import open_slide
 __all__ = ["SlideExtractor", "Tiling"]
 
 # Raise it whenever the same settings would give other tiles.
-_METHOD = 1
+_METHOD = 2
 _BATCH_PIXELS = {"cpu": 32 * 224**2}
 _ACCELERATOR_BATCH_PIXELS = 128 * 224**2
 _SLIDES_A_BATCH = 3

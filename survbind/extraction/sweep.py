@@ -9,6 +9,7 @@ from PIL import Image
 
 from survbind.extraction.tiling import Grid
 from survbind.extraction.tissue import has_colour, tissue_share
+from survbind.io.slide_errors import as_damage
 from survbind.io.slide_levels import Cutter
 
 _PIXELS_A_JOB = 32 * 224**2
@@ -64,7 +65,8 @@ class Sweep:
         return Image.fromarray(picture)
 
     def _read(self, cells: np.ndarray, cut: Callable[[], np.ndarray]) -> Tiles:
-        tiles, tiling = cut(), self.grid.tiling
+        with as_damage(self.grid.slide.path):
+            tiles, tiling = cut(), self.grid.tiling
         if not self._surveyed:
             step = max(1, self.grid.level_side // (2 * self._cell))
             small = _resized(np.ascontiguousarray(tiles[:, ::step, ::step]), self._cell)

@@ -10,28 +10,35 @@ import numpy as np
 
 # A tile is sampled at 28 x 28 points, in blocks of 4 x 4.
 _BLOCKS, _POINTS = 7, 4
-_REACH_MICRONS = 3
+# A point is rough if it differs from those nearby, and uneven if it differs from those further off.
+_ROUGH_MICRONS, _UNEVEN_MICRONS = 3, 10
+_ROUGH, _UNEVEN = 6, 3
 _STRAY = 2  # points in a block that noise or dust can explain
-_ROUGH = 6
 _FAINTEST = 5
-# A colour's kind, as the score that a point starts from: roughness adds 1, and tissue needs 2.
-_NEVER, _IF_ROUGH, _ALWAYS = 0, 1, 2
+# A colour's kind, as the score that a point starts from. Unevenness adds 1, or roughness 2.
+_NEVER, _IF_ROUGH, _IF_UNEVEN, _ALWAYS = range(4)
 
 
 def tissue_share(tiles: np.ndarray, microns_per_pixel: float) -> np.ndarray:
     """The share of each uint8 `[N, side, side, 3]` tile that is tissue.
 
-    The purples and pinks of H&E are tissue. Green, blue, red and black ink and plain glass are
-    not. Any other colour is tissue where it has a cell's fine detail, which ink and tinted glass
-    lack. Gaps count as tissue in a block that is at least half tissue.
+    Eosin's pinks are tissue. Green, blue, red and black ink and plain glass are not. Purple is
+    tissue, even out of focus, unless it is as even as ink. Any other colour is tissue where it has
+    a cell's fine detail. Gaps count as tissue in a block that is at least half tissue.
     """
     count, side = tiles.shape[:2]
-    reach = min(max(1, round(_REACH_MICRONS / microns_per_pixel)), side // 4)
-    samples = tiles.reshape(count, -1).take(_places(side, reach), axis=1)
+    near, far = (
+        min(max(1, round(microns / microns_per_pixel)), side // 4)
+        for microns in (_ROUGH_MICRONS, _UNEVEN_MICRONS)
+    )
+    samples = tiles.reshape(count, -1).take(_places(side, near, far), axis=1)
     red, green, blue = (samples[:, channel].astype(np.int32) for channel in range(3))
     kinds = _kinds().take((red >> 2) << 12 | (green >> 2) << 6 | blue >> 2)
-    around = samples[:, 3:].sum(1, dtype=np.int16)
-    tissue = kinds + (np.abs(4 * green - around) > 4 * _ROUGH) >= _ALWAYS
+    rough, uneven = (
+        np.abs(4 * green - around.sum(1, dtype=np.int16)) > 4 * limit
+        for around, limit in [(samples[:, 3:7], _ROUGH), (samples[:, 7:], _UNEVEN)]
+    )
+    tissue = kinds + np.maximum(rough * np.uint8(2), uneven) >= _ALWAYS
     in_block = tissue.reshape(count, _POINTS**2, -1).sum(1, dtype=np.uint8)
     return np.interp(in_block, (_STRAY, _POINTS**2 / 2), (0, 1)).mean(1)
 
@@ -44,13 +51,18 @@ def has_colour(overview: np.ndarray) -> np.ndarray:
 
 
 @cache
-def _places(side: int, reach: int) -> np.ndarray:
-    """Offsets into a tile of each point's three channels, and of the green on its four sides."""
+def _places(side: int, near: int, far: int) -> np.ndarray:
+    """Offsets into a tile of each point's three channels, and of the green around it, twice."""
     count = _BLOCKS * _POINTS
-    line = np.clip((np.arange(count) + 0.5) * side / count, reach, side - 1 - reach).astype(int)
-    points = 3 * (line[:, None] * side + line).reshape(_BLOCKS, _POINTS, _BLOCKS, _POINTS)
-    steps = [0, 1, 2, *(1 + 3 * reach * step for step in (-1, 1, -side, side))]
-    return np.add.outer(steps, points.transpose(1, 3, 0, 2).ravel())
+    line = np.clip((np.arange(count) + 0.5) * side / count, near, side - 1 - near).astype(int)
+
+    def moved(down: int, across: int) -> np.ndarray:
+        rows, columns = (np.clip(line + step, 0, side - 1) for step in (down, across))
+        points = (rows[:, None] * side + columns).reshape(_BLOCKS, _POINTS, _BLOCKS, _POINTS)
+        return 3 * points.transpose(1, 3, 0, 2).ravel()
+
+    sides = [step for r in (near, far) for step in ((-r, 0), (r, 0), (0, -r), (0, r))]
+    return np.array([moved(0, 0) + c for c in range(3)] + [moved(*step) + 1 for step in sides])
 
 
 @cache
@@ -72,4 +84,5 @@ def _kinds() -> np.ndarray:
     )
     grey = chroma < np.where(value > 160, 12, 20)
     stain = between(265, 345) & (chroma >= 28) & (saturation < 0.65) & (value > 120)
-    return np.select([ink | grey, stain], [_NEVER, _ALWAYS], _IF_ROUGH).astype(np.uint8)
+    rules = [ink | grey, stain & between(265, 305), stain]
+    return np.select(rules, [_NEVER, _IF_UNEVEN, _ALWAYS], _IF_ROUGH).astype(np.uint8)

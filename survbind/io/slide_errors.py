@@ -1,5 +1,7 @@
 """Why a slide cannot be read, in words that name the cause and the remedy."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from survbind.errors import InputError
@@ -17,6 +19,17 @@ def truncated(path: Path, needed: int) -> InputError:
 
 def damaged(path: Path, cause: object) -> InputError:
     return InputError(f"{path} is damaged ({cause}). Copy or download it again.")
+
+
+@contextmanager
+def as_damage(path: Path) -> Iterator[None]:
+    """Blame the file for any error, since garbled bytes can make a parser raise anything."""
+    try:
+        yield
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:
+        raise damaged(path, error) from error
 
 
 def not_colour(path: Path) -> InputError:

@@ -11,7 +11,8 @@ import openslide
 from PIL import Image, JpegImagePlugin, PngImagePlugin
 
 from survbind.errors import InputError
-from survbind.io.slide_errors import damaged, not_colour, require_decodable, truncated
+from survbind.io.pictures import require_intact
+from survbind.io.slide_errors import CONVERT, not_colour, require_decodable, truncated
 from survbind.io.slide_files import (
     is_dicom,
     is_tiff,
@@ -97,10 +98,7 @@ def _through_openslide(path: Path, handles: ExitStack, chunk: int | None) -> Sou
 
         def decode(column: int, row: int, shrink: int) -> np.ndarray:
             corner = round(column * size[0] * downsample), round(row * size[1] * downsample)
-            try:
-                return flattened(slide.read_region(corner, index, size), shrink)
-            except openslide.OpenSlideError as error:
-                raise damaged(path, error) from error
+            return flattened(slide.read_region(corner, index, size), shrink)
 
         return Level(slide.level_dimensions[index], downsample, size, decode, index)
 
@@ -128,8 +126,8 @@ def _picture(path: Path, handles: ExitStack) -> Source:
     stream.seek(0)
     try:
         image = handles.enter_context(opener(stream))
-    except (OSError, SyntaxError) as error:
-        raise damaged(path, error) from error
+    except Image.DecompressionBombError as error:  # Pillow's own, lower limit for a JPEG
+        raise InputError(f"{path} stores too many pixels in one piece. {CONVERT}") from error
     handles.callback(image.close)
     require_decodable(path, *image.size)
     if Image.getmodebase(image.mode) == "L":
@@ -139,11 +137,10 @@ def _picture(path: Path, handles: ExitStack) -> Source:
     def decode(column: int, row: int, shrink: int) -> np.ndarray:
         x, y = column * _CHUNK, row * _CHUNK
         box = x, y, min(x + _CHUNK, image.width), min(y + _CHUNK, image.height)
-        try:
-            with lock:
-                part = image.crop(box)
-        except (OSError, SyntaxError) as error:
-            raise damaged(path, error) from error
+        with lock:
+            if image.tile:  # which Pillow empties once it has decoded them
+                require_intact(path.read_bytes())
+            part = image.crop(box)
         return flattened(part, shrink)
 
     across, down = image.info.get("dpi", (0, 0))

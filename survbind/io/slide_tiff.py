@@ -13,6 +13,7 @@ from PIL import Image
 from tifffile import COMPRESSION, PHOTOMETRIC, TIFF
 
 from survbind.errors import InputError
+from survbind.io.pictures import require_intact, require_jpeg2000_within
 from survbind.io.slide_errors import CONVERT, damaged, not_colour, require_decodable, truncated
 from survbind.io.slide_jpeg import JpegTiles
 from survbind.io.slide_levels import Decoder, Level, flattened
@@ -21,6 +22,7 @@ from survbind.io.slide_levels import Decoder, Level, flattened
 _MICRONS = {2: 25_400, 3: 10_000, "mm": 1e3, "nm": 1e-3}
 _MICRONS |= dict.fromkeys(["µm", "um", "micron", "\\u00B5m"], 1)
 _STRIP_SHRINK = 16
+_JPEG_2000 = (33003, 33004, 33005, 34712)
 
 
 class Tiff:
@@ -111,9 +113,9 @@ class Tiff:
                 return reference.decode(column, row, shrink)
             try:
                 return tiles.decode(data, shrink)
-            except ValueError as error:
+            except ValueError:
                 if reference is None:
-                    raise damaged(self.path, error) from error
+                    raise
                 return reference.decode(column, row, shrink)
 
         return decode
@@ -151,13 +153,14 @@ class Tiff:
     def _decoded(self, page: Any, index: int) -> np.ndarray:
         """One tile or strip, with its colour planes together."""
         count = len(page.dataoffsets)
-        try:
-            planes = [
-                page.decode(self._segment(page, i), i, jpegtables=page.jpegtables)[0][0]
-                for i in range(index, count, count // page.shaped[0])
-            ]
-        except (ValueError, RuntimeError) as error:
-            raise damaged(self.path, error) from error
+        planes = []
+        for plane in range(index, count, count // page.shaped[0]):
+            data, tables = self._segment(page, plane), page.jpegtables
+            if page.compression == COMPRESSION.JPEG:
+                require_intact(tables[:-2] + data[2:] if tables else data)
+            elif page.compression in _JPEG_2000:
+                require_jpeg2000_within(data, *_chunk_size(page))
+            planes.append(page.decode(data, plane, jpegtables=tables)[0][0])
         return np.dstack(planes)
 
     def _segment(self, page: Any, index: int) -> bytes:
@@ -167,6 +170,10 @@ class Tiff:
         with self._lock:
             self._stream.seek(offset)
             return self._stream.read(count)
+
+
+def _chunk_size(page: Any) -> tuple[int, int]:
+    return page.tilewidth or page.imagewidth, page.tilelength or page.rowsperstrip
 
 
 def _rounded_up(length: int) -> int:

@@ -9,7 +9,7 @@ from typing import Self
 from PIL import Image
 
 from survbind.errors import InputError
-from survbind.io.slide_errors import damaged
+from survbind.io.slide_errors import as_damage
 from survbind.io.slide_levels import Cutter, Level
 from survbind.io.slide_sources import Box, Source, open_source
 
@@ -86,7 +86,8 @@ class Slide:
             start, end = y + row * step, y + (row + rows) * step
             top = math.floor(start - margin)
             extent = math.ceil(x + width + margin) - left, math.ceil(end + margin) - top
-            band = Image.fromarray(cutter.plan([[left, top]], extent)()[0])
+            with as_damage(self.path):
+                band = Image.fromarray(cutter.plan([[left, top]], extent)()[0])
             inner = x - left, start - top, x + width - left, end - top
             image.paste(band.resize((size[0], rows), Image.Resampling.BICUBIC, inner), (0, row))
         return image
@@ -116,12 +117,8 @@ def open_slide(path: Path | str, resolution: float | None = None) -> Slide:
     """
     path = Path(path)
     with ExitStack() as handles:
-        try:
+        with as_damage(path):
             source = open_source(path, handles)
-        except InputError:
-            raise
-        except Exception as error:  # a garbled header can make a parser raise anything
-            raise damaged(path, error) from error
         if (longest := max(source.levels[0].size)) > LONGEST_SIDE:
             raise InputError(
                 f"{path} is {longest:,} pixels long, and the limit is "

@@ -148,6 +148,8 @@ def test_a_slide_with_no_tissue_gives_no_rows_and_a_thumbnail(glass):
         (25, 25, 30),
         (90, 90, 95),
         (200, 20, 30),
+        (130, 70, 170),
+        (185, 140, 215),
     ],
 )
 def test_pen_marks_are_not_tissue(tissue, ink, blur):
@@ -156,6 +158,12 @@ def test_pen_marks_are_not_tissue(tissue, ink, blur):
     pixels = np.hstack([tissue, margin.filter(ImageFilter.BoxBlur(blur))])
     result = extract(write_slide(Path("a.svs"), pixels, 1.0), Pixels(56))
     np.testing.assert_array_equal(result.coords, CELLS * 224)
+
+
+def test_purple_tissue_out_of_focus_is_not_taken_for_ink(tissue):
+    shade = tissue[300:524, 300:524, 1:2] / 200
+    purple = Image.fromarray((shade * (60, 55, 60) + (120, 65, 150)).astype(np.uint8))
+    assert tissue_share(np.array([purple.filter(ImageFilter.GaussianBlur(3))]), 1.0)[0] > 0.5
 
 
 def test_pale_and_brown_stains_are_tissue_and_ink_over_tissue_is_not(tissue):
@@ -243,9 +251,15 @@ def test_bad_files_are_reported_and_change_nothing_for_the_rest(tissue, tiny_tim
     paths = [Path("cut.svs"), other, Path("zeroed.svs"), good, Path("cut.png")]
     results = dict(SlideExtractor(encoder).extract(paths, CPU))
     assert list(results) == paths
-    assert "truncated" in str(results[paths[0]]) and "truncated" in str(results[paths[4]])
+    assert "truncated" in str(results[paths[0]]) and "Truncated" in str(results[paths[4]])
     assert "zeroed.svs is damaged" in str(results[paths[2]])
     np.testing.assert_allclose(results[good].features, extract(good, encoder).features, atol=1e-5)
+
+
+def test_any_error_of_a_decoder_is_the_files_alone(tissue, monkeypatch):
+    path = write_slide(Path("a.svs"), tissue, 1.0, pyramid=False)
+    monkeypatch.setattr(simplejpeg, "decode_jpeg", lambda *_, **__: [][0])
+    assert "a.svs is damaged" in str(extract(path))
 
 
 def test_stopping_early_ends_every_thread(tissue):

@@ -228,6 +228,37 @@ def test_a_slide_cut_anywhere_is_called_truncated(tissue):
             open_slide("cut.svs")
 
 
+def test_subsampled_tiles_are_averaged_exactly_as_pillow_does(tissue):
+    with open_slide(write_slide(Path("a.tiff"), tissue[300:556, 300:556], 1.0, False)) as slide:
+        full = Image.fromarray(read_region("a.tiff", (0, 0), 0, (256, 256)))
+        for shrink in (2, 4):
+            np.testing.assert_array_equal(whole(slide.level_for(shrink)), full.reduce(shrink))
+        assert difference(whole(slide.level_for(256)), full.reduce(256)).max() <= 2
+
+
+@pytest.mark.parametrize("name", ["slide.jpg", "strips.tif"])
+def test_a_zeroed_block_in_a_jpeg_is_refused(tissue, name):
+    if name == "slide.jpg":
+        Image.fromarray(tissue).save(name)
+    else:
+        tifffile.imwrite(name, tissue, compression="jpeg", rowsperstrip=64)
+    with Path(name).open("r+b") as file:
+        file.seek(Path(name).stat().st_size // 2)
+        file.write(bytes(512))
+    with open_slide(name) as slide, pytest.raises(InputError, match=r"damaged \(Corrupt JPEG"):
+        slide.thumbnail()
+
+
+def test_a_jpeg_2000_tile_of_a_damaged_size_is_not_decoded(tissue):
+    options = {"compression": 33005, "compressionargs": {"codecformat": "j2k"}, **APERIO}
+    tifffile.imwrite(path := Path("slide.svs"), tissue[:240, :240], **options)
+    data = bytearray(path.read_bytes())
+    data[data.index(b"\xff\x4f\xff\x51") + 9] = 1
+    path.write_bytes(data)
+    with open_slide(path) as slide, pytest.raises(InputError, match="larger than its file states"):
+        slide.thumbnail()
+
+
 def test_files_that_are_no_slide_say_what_they_are(tissue):
     Path("notes.svs").write_text("<html>Not found</html>")
     Image.fromarray(tissue[..., 0]).save("grey.png", compress_level=0)
@@ -248,7 +279,7 @@ def test_sizes_beyond_the_limits_are_refused_from_the_header():
     data = Path("huge.jpg").read_bytes()
     size = data.index(b"\xff\xc0") + 5
     Path("huge.jpg").write_bytes(data[:size] + struct.pack(">HH", 60000, 60000) + data[size + 4 :])
-    with pytest.raises(InputError, match=r"60,000 x 60,000 pixels in one piece.*tiled TIFF"):
+    with pytest.raises(InputError, match=r"huge.jpg stores .* pixels in one piece.*tiled TIFF"):
         open_slide("huge.jpg")
     tifffile.imwrite("long.tif", np.zeros((1, 1_000_001, 3), np.uint8), compression="zlib")
     with pytest.raises(InputError, match="the limit is 1,000,000"):
