@@ -14,6 +14,7 @@ __all__ = [
     "sort_into_sections",
     "split_report",
     "split_sentences",
+    "unsigned",
     "without_repeats",
 ]
 
@@ -54,22 +55,40 @@ _FINDINGS = r"findings?"
 _IMPRESSION = r"impressions?|conclusions?|opinion|summary"
 _BOTH = rf"(?:{_FINDINGS}) ?(?:and|/|&) ?(?:{_IMPRESSION})"
 _DROPPED = (
-    r"(?:clinical |patient )?(?:indications?|history|information|details)|comparisons?(?: \w+)?"
+    r"(?:clinical |patient )?(?:indications?|history|information|details|question|name|id)"
+    r"|mrn|dob|date of birth|accession(?: number)?|referr[a-z ]*|radiologist|comparisons?(?: \w+)?"
     r"|technique|(?:type of )?exam(?:ination)?|study|procedure|reason(?: for[a-z ]*)?|date"
     r"|notifications?|recommendations?(?:\(s\))?|wet read[^:\n]*|(?:final )?addendum"
 )
-# Known headers count anywhere in upper case, and at the start of a line in any case. Other
-# upper-case ones, such as "LUNGS:" or "PORTABLE CHEST:", count at the start of a line.
+# Known headers count anywhere in upper case, and at the start of a line in any case. The two
+# main ones count anywhere with a capital. Other upper-case ones, such as "LUNGS:" or
+# "PORTABLE CHEST:", count at the start of a line.
 _KNOWN = f"{_BOTH}|{_FINDINGS}|{_IMPRESSION}|{_DROPPED}"
 _HEADER = re.compile(
     rf"^[ \t]*((?i:{_KNOWN}))[ \t]*:"
-    rf"|^[ \t]*(?=[A-Z]{{2}})((?i:{_BOTH}|{_FINDINGS}|{_IMPRESSION}))[ \t]*$"
+    rf"|^[ \t]*(?=[A-Z])((?i:{_BOTH}|{_FINDINGS}|{_IMPRESSION}))[ \t]*$"
     rf"|^[ \t]*([A-Z][A-Z ,/()&-]{{2,60}}):"
-    rf"|\b(?=[A-Z ()/&]+:)((?i:{_KNOWN})):",
+    rf"|\b(?=[A-Z ()/&]+:)((?i:{_KNOWN})):"
+    r"|(?<![Cc]linical )\b(Findings|Impression):",
     re.MULTILINE,
 )
 _BANNER = re.compile(r"^[ \t]*(?:FINAL (?:REPORT|ADDENDUM)|_{5,})[ \t]*$", re.MULTILINE)
 _PARAGRAPH = re.compile(r"\n\s*\n")
+_SIGNATURE = re.compile(
+    r"(?:^|(?<=\. ))[ \t]*(?:(?:this )?report (?:was |has been )?)?(?:electronically |e-)?"
+    r"(?:signed|dictated|transcribed|reported|interpreted|read|verified|approved) by\b.*",
+    re.IGNORECASE | re.MULTILINE,
+)
+
+
+def unsigned(text: str) -> str:
+    """The text less its sign-offs, whose names are common enough for a decoder to learn."""
+    return _SIGNATURE.sub(_unless_prose, text)
+
+
+def _unless_prose(match: re.Match[str]) -> str:
+    """A hard wrap can also start a line with "reported by"."""
+    return match[0] if match[0].lstrip()[0].islower() else ""
 
 
 def split_report(text: str) -> tuple[str, str]:

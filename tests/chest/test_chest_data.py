@@ -24,7 +24,7 @@ def table(chests):
 
 
 def test_several_images_stay_with_their_patient_who_counts_once(table):
-    data = load(pd.concat([table, table.assign(time=999)]))
+    data = load(pd.concat([table, table.assign(time=77)]))
     for split in [data.holdout(), *data.cross_validation()]:
         parts = [set(data.cohort.ids[rows]) for rows in (split.train, split.validation, split.test)]
         assert sum(map(len, parts)) == len(set.union(*parts)) == 41
@@ -56,8 +56,27 @@ def test_outcomes_that_do_not_count_are_named(table, caplog):
 
 
 def test_a_first_row_with_no_input_does_not_lose_the_outcome(table):
-    data = load(pd.concat([table.assign(image="", age="NA", time=999), table]), numeric=["age"])
+    data = load(pd.concat([table.assign(image="", age="NA", time=77), table]), numeric=["age"])
     np.testing.assert_array_equal(data.patients.time, table.time.astype(float))
+
+
+def test_one_row_a_patient_needs_no_index_column(table):
+    assert load(table, index="baseline").patients.has_outcome.all()
+    with pytest.raises(InputError, match="no column 'baseline'"):
+        load(pd.concat([table, table]), index="baseline")
+
+
+@pytest.mark.parametrize(
+    ("impression", "kept"),
+    [
+        ("Scar.\nDictated by: Jo Roe\nElectronically signed by Al Doe, MD", "Scar."),
+        ("Scar. This report was verified by Dr. Roe.", "Scar."),
+        ("Pain was\nreported by the patient.", "Pain was reported by the patient."),
+    ],
+)
+def test_a_sign_off_is_no_part_of_a_report(table, impression, kept):
+    data = load(table.assign(impression=impression), findings=None)
+    assert set(data.references) == set(data.patients.sections[:, -1]) == {kept}
 
 
 def test_a_patient_in_two_splits_is_refused(table):
@@ -106,7 +125,7 @@ def test_a_misspelled_task_is_named(table, caplog):
     assert "no column 'days', so no study has an outcome" in caplog.text
 
 
-def test_a_folder_gives_its_images_as_an_archive_exports_them(table):
+def test_a_folder_gives_its_images_as_an_archive_exports_them(table, caplog):
     Path("new").mkdir()
     shutil.copy(table.image[0], "new/a.png")
     image = pydicom.Dataset()
@@ -120,3 +139,4 @@ def test_a_folder_gives_its_images_as_an_archive_exports_them(table):
         data = ChestXrayDataModule(source)
         data.load(labelled=False)
         assert data.cohort.ids.tolist() == names
+    assert "file: 2 in new, such as DICOMDIR" in caplog.text

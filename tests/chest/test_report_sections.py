@@ -54,6 +54,13 @@ def test_splitting_loses_no_letter(text):
         ("FINDINGS AND IMPRESSION: Edema.", "Edema.", ""),
         ("FINDINGS\nScar.\nIMPRESSION\nOld.", "Scar.", "Old."),
         ("TECHNIQUE: Frontal view.\nIMPRESSION: Edema.", "", "Edema."),
+        ("History: Cough. Findings: Scar. Impression: Old.", "Scar.", "Old."),
+        ("Findings\nScar.\nImpression\nOld.", "Scar.", "Old."),
+        (
+            "PATIENT NAME: Jo Roe\nMRN: 1\n\nScar.\nIMPRESSION: Old.\nRADIOLOGIST: X",
+            "Scar.",
+            "Old.",
+        ),
         ("NO EDEMA.", "NO EDEMA.", ""),
         ("", "", ""),
     ],

@@ -1,5 +1,6 @@
 """The columns of images and of reports in a table of studies."""
 
+import logging
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -15,6 +16,9 @@ from survbind.errors import InputError
 from survbind.io.dicom import is_dicom
 from survbind.io.radiographs import read_radiograph
 from survbind.io.tables import Table
+from survbind.radiology.sections import unsigned
+
+log = logging.getLogger(__name__)
 
 # A radiograph's report has a few hundred.
 MAX_REPORT_CHARACTERS = 50_000
@@ -27,9 +31,15 @@ def image_table(path: Path, id_column: str, image_column: str) -> Table | None:
         return None
     if not path.exists():
         raise InputError(f"The image {path} does not exist. Check the path.")
-    files = sorted(filter(_is_image, path.glob("[!.]*"))) if path.is_dir() else [path]
+    listed = sorted(path.glob("[!.]*")) if path.is_dir() else [path]
+    files = list(filter(_is_image, listed))
     if not files:
         raise InputError(f"{path} holds no DICOM, PNG or JPEG file. Give their folder, or a table.")
+    if others := sorted(set(listed) - set(files)):
+        log.warning(
+            "Left out, as no DICOM, PNG or JPEG file: %d in %s, such as %s.",
+            *(len(others), path, others[0].name),
+        )
     cells = np.array([[file.name, file.name] for file in files], dtype=object)
     source = path / "*" if path.is_dir() else path
     return Table(source, [id_column, image_column], cells, np.arange(1, len(files) + 1))
@@ -89,5 +99,5 @@ def texts(table: Table, columns: list[str | None]) -> list[list[str]]:
         with problems.step():
             documents = read_documents(table, column, MAX_REPORT_CHARACTERS) if column else []
             for row, own in enumerate(documents):
-                found[row][position] = "\n".join(own)
+                found[row][position] = unsigned("\n".join(own))
     return found

@@ -173,7 +173,9 @@ class ChestXrayDataModule(TableDataModule):
         late = np.zeros(len(cohort), dtype=bool)
         if "image" in self.use and self.image in table:
             late = cutoff.late("image", table.filled(self.image), table, table)
-        if self.index and labelled and counted.any():
+        # Another hospital's table with one row a patient needs no such column.
+        several = pd.Index(cohort.ids).has_duplicates
+        if self.index and (several or self.index in table) and labelled and counted.any():
             with problems.step():
                 counted = marked_studies(cohort, self.index, counted)
         # A row with no input is left out, and must not take the patient's outcome with it.
