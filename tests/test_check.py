@@ -139,3 +139,19 @@ def test_missingness_that_predicts_the_event(table):
 def test_ids_that_may_be_one_patient(table):
     table.loc[1, "patient_id"] = "p00001"
     assert "P00001 and p00001" in survbind.check(study(table)).warnings[0]
+
+
+def test_another_endpoint_in_a_whole_side_table_is_refused(table):
+    names = ["OS9", "TTR", "response to hypoxia", "PFI", "DSS.time", "survival_months_dss"]
+    values = np.random.default_rng(0).normal(size=(len(names), len(table)))
+    save_table(table[["patient_id"]].assign(**dict(zip(names, values, strict=True))), "rna.csv")
+    config = study(table)
+    config["data"]["init_args"]["modalities"]["rna"] = of_class("data.Columns", table="rna.csv")
+    assert [found.split("'")[1] for found in survbind.check(config).problems] == names[3:]
+
+
+def test_a_run_warns_of_record_numbers_and_inputs_named_like_outcomes(table, caplog):
+    table = table.rename(columns={"sex": "tumor_status"}).assign(patient_id=table.index + 4810000)
+    config = study(table, categorical=["tumor_status"], use=["clinical"])
+    survbind.fit(config, overrides={"trainer.max_epochs": 1})
+    assert "may be record numbers" in caplog.text and "named like an outcome" in caplog.text

@@ -109,3 +109,14 @@ def test_a_table_over_the_limit_is_refused_unread():
         file.truncate(3 * 10**9)
     with pytest.raises(InputError, match="may have 2,000,000,000"):
         read_table(Path("huge.csv"), "patient_id")
+
+
+def test_a_full_stop_makes_no_new_category():
+    table = read("patient_id,sex\n1,Male.\n2,male\n3,.\n")
+    assert table.labels("sex").tolist() == ["male", "male", "."]
+
+
+@pytest.mark.parametrize("cell", ["3,450.0", "3.450,0", "3 450", "1,234,567"])
+def test_a_thousands_separator_is_named(cell):
+    with pytest.raises(InputError, match="no thousands separator"):
+        read(f'patient_id,count\n1,"{cell}"\n').numbers("count")

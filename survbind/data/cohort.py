@@ -109,8 +109,8 @@ class Cohort:
         if (unknown := np.array([id_ not in self.listed_ids for id_ in ids])).any():
             self._refuse_respelled_ids(side, unknown)
             log.warning(
-                "%s: %d of %d rows have an id that %s lacks, and are left out.",
-                *(side.path, unknown.sum(), len(side), self.table.path.name),
+                "%s: %d of %d rows have an id that %s lacks, such as '%s', and are left out.",
+                *(side.path, unknown.sum(), len(side), self.table.path.name, ids[unknown][0]),
             )
         row_of = {id_: row for row, id_ in enumerate(ids)}
         return side.take(np.array([row_of.get(id_, -1) for id_ in self.ids], dtype=int))

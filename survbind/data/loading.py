@@ -20,6 +20,7 @@ from survbind.data.patients import Input, Records
 from survbind.data.shared_files import SHORT_REPORT, forbid_shared_files
 from survbind.data.streaming import MemoryBudget
 from survbind.encoders import FeatureStore
+from survbind.io.headers import surely_an_outcome
 from survbind.io.tables import Table, column_key
 
 log = logging.getLogger(__name__)
@@ -123,11 +124,19 @@ def _table_of(
     table = cohort.join(modality.table) if modality.table else cohort.table
     set_aside = set(map(column_key, ["", cohort.id_column, *dates]))
     columns = modality.columns([c for c in table.header if column_key(c) not in set_aside], schema)
-    for leaked in (c for c in columns if column_key(c) in map(column_key, forbidden)):
-        problems.report(
-            f"{table.path}: column '{leaked}' is the id or the outcome, so as an input of "
-            f"'{name}' it would be leakage. List that modality's columns without it."
-        )
+    # A side table that is taken whole often has other endpoints, which nobody chose as inputs.
+    whole = isinstance(modality, Columns) and modality.numeric is None and not trained
+    for column in columns:
+        if column_key(column) in map(column_key, forbidden):
+            problems.report(
+                f"{table.path}: column '{column}' is the id or the outcome, so as an input of "
+                f"'{name}' it would be leakage. List that modality's columns without it."
+            )
+        elif whole and modality.table and surely_an_outcome(column):
+            problems.report(
+                f"{table.path}: column '{column}' is named as an outcome, so as an input of "
+                f"'{name}' it would be leakage. Remove it, or list that modality's `numeric`."
+            )
     if trained and not any(column in table for column in columns):
         log.warning("%s has no column '%s', so no patient has '%s'.", table.path, columns[0], name)
         return _blank(table, columns)

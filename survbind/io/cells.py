@@ -18,7 +18,7 @@ import numpy as np
 
 from survbind import problems
 from survbind.errors import InputError, suggestion
-from survbind.io.numbers import MAYBE_THOUSANDS, decimal_mark, gap_codes, parse_numbers
+from survbind.io.numbers import GROUPED, decimal_mark, gap_codes, parse_numbers
 
 MISSING = frozenset(
     {"", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "?", "--", "'--", "unknown", "missing"}
@@ -104,7 +104,7 @@ class Table:
         return self.text(column, MISSING_VALUE) != ""
 
     def labels(self, column: str) -> np.ndarray:
-        """The column as categories, so that `Male` is `male` and `2.0` is `2`."""
+        """The column as categories, so that `Male.` is `male` and `2.0` is `2`."""
         return np.array([label_key(cell) for cell in self.text(column)], dtype=object)
 
     def numbers(self, column: str, cells: np.ndarray | None = None) -> np.ndarray:
@@ -113,7 +113,7 @@ class Table:
         cells = self.text(column, MISSING_VALUE) if cells is None else cells
         values = parse_numbers(cells, mark)
         if (unread := (cells != "") & np.isnan(values)).any():
-            unclear = unread & np.array([bool(MAYBE_THOUSANDS.fullmatch(cell)) for cell in cells])
+            unclear = unread & np.array([bool(GROUPED.fullmatch(cell)) for cell in cells])
             self.forbid(
                 unclear,
                 column,
@@ -176,4 +176,5 @@ def folded(text: str) -> str:
 
 
 def label_key(cell: object) -> str:
-    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", " ".join(folded(str(cell)).split()))
+    label = re.sub(r"(?<=[^\W\d])\.$", "", " ".join(folded(str(cell)).split()))
+    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", label)

@@ -12,6 +12,11 @@ _OUTCOME = re.compile(
     r"|(disease|tumou?r|cancer) (free|status)|metastasis free)"
     r"|^(status|time)$"
 )
+# Strict enough for a table of genes and pathways, such as OS9, TTR and "response to hypoxia".
+_SURELY_OUTCOME = re.compile(
+    r"(os|pfs|dfs|dss|rfs|pfi|dfi)( (time|event|status|days|months|years|cens\w*))*"
+    r"|(survival (time|days|months)|censor|vital status|days to (death|last)).*"
+)
 
 
 def header_words(column: str) -> list[str]:
@@ -24,3 +29,7 @@ def names_an_outcome(column: str) -> bool:
     """Whether it sounds like something that is known only after baseline."""
     words = header_words(column)
     return not ENDPOINTS.isdisjoint(words) or bool(_OUTCOME.search(" ".join(words)))
+
+
+def surely_an_outcome(column: str) -> bool:
+    return bool(_SURELY_OUTCOME.fullmatch(" ".join(header_words(column))))

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 import numpy as np
 
 MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
+GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([.,'\s]\d{3})+([.,]\d+)?")
 _DECIMAL = re.compile(r"[+-]?\d*[.,]\d+([eE][+-]?\d+)?")
 _CODES = np.array([9, 77, 88, 99, 777, 888, 999, 8888, 9999, 99999])
 

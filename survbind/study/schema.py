@@ -18,7 +18,7 @@ from survbind.study.tracking import WandbOptions
 TRAINING_COMMANDS = ("fit", "crossval")
 APPLYING_COMMANDS = ("validate", "test", "predict", "explain")
 _PARSER_NOISE = re.compile(
-    r"Union subtypes|^Subtypes:|^Errors:|NoneType|^Given value( type|: Namespace)|NestedArg"
+    r"Union subtypes|^Subtypes:|^Errors:|NoneType|^Given value( type|: Namespace|: \{)|NestedArg"
 )
 _TRAINER_DEFAULTS = {
     "devices": 1,
@@ -77,4 +77,5 @@ def as_input_error() -> Iterator[None]:
     except (ArgumentError, ValueError, TypeError, MisconfigurationException) as error:
         lines = (line.strip(" -") for line in str(error).splitlines())
         cause = " ".join(dict.fromkeys(line for line in lines if not _PARSER_NOISE.search(line)))
+        cause = cause.replace("a <class 'list'>", "a list in brackets, such as '[a,b]'.")
         raise InputError(f"The config is not valid. {cause} `--help` lists the options.") from error

@@ -1,6 +1,7 @@
 """Signs of leakage that only the user can judge."""
 
 import logging
+import re
 from collections.abc import Iterator
 
 import numpy as np
@@ -23,9 +24,15 @@ _FALSE_ALARMS = 0.01
 _MOST_DESCRIBED = 5
 
 
-def warn_of_likely_leakage(data: TableDataModule) -> None:
+def warn_of_names(data: TableDataModule) -> None:
+    """What ids and headers show, which is cheap enough for every run."""
     _respelled_ids(data)
+    _record_numbers(data)
     _outcome_names(data)
+
+
+def warn_of_likely_leakage(data: TableDataModule) -> None:
+    warn_of_names(data)
     _informative_gaps(data)
     if isinstance(data, CohortDataModule):
         _repeated_reports(data)
@@ -38,6 +45,15 @@ def _respelled_ids(data: TableDataModule) -> None:
             "%s: ids that differ only in case or leading zeros count as separate patients, who "
             "can land in two splits: %s. If they are one person, write the id in one way.",
             *(data.table, "; ".join(" and ".join(own) for own in alike[:10])),
+        )
+
+
+def _record_numbers(data: TableDataModule) -> None:
+    if all(re.fullmatch(r"\D{0,3}[\d -]{6,}", id_) for id_ in data.cohort.ids):
+        log.warning(
+            "The ids in '%s' may be record numbers. model/ holds their hashes, from which they can "
+            "be found by trying every number: to share it, train on study codes.",
+            data.id,
         )
 
 

@@ -14,7 +14,7 @@ from survbind.errors import InputError
 from survbind.io.atomic import write_text
 from survbind.metrics.scoring import score
 from survbind.models.baselines.cox import plain_baselines
-from survbind.study import notices
+from survbind.study import notices, suspicions
 from survbind.study.config import Config
 from survbind.study.directory import RunDirectory
 from survbind.study.fitting import Fitter, inputs_of, resolved, untrained
@@ -42,6 +42,7 @@ def train(command: str, config: Config) -> Result | None:
     model.configure_data(data)
     data.load(device=processes.device)
     notices.announce_cohort(data)
+    suspicions.warn_of_names(data)
     splits = data.cross_validation() if command == "crossval" else [data.holdout()]
     if command == "crossval" and data.split and len(data.holdout().test):
         log.warning(
