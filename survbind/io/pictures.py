@@ -1,5 +1,6 @@
 """Damage in JPEG, JPEG 2000 and PNG that the usual decoders pass over."""
 
+import re
 import struct
 from io import BytesIO
 
@@ -9,6 +10,7 @@ from PIL import PngImagePlugin
 _FRAME_MARKERS = (b"\xff\xc0", b"\xff\xc1", b"\xff\xc2", b"\xff\xc3")
 _J2K_START = b"\xff\x4f\xff\x51"
 _SIGNS_OF_DAMAGE = ("Corrupt JPEG data", "Premature end")
+_STRAY_BYTES = re.compile(r"(\d+) extraneous bytes before marker 0x(\w\w)")
 
 
 def require_intact(picture: bytes) -> None:
@@ -23,7 +25,7 @@ def require_intact(picture: bytes) -> None:
             simplejpeg.decode_jpeg(_as_eight_bits(picture), "GRAY")
         except ValueError as error:
             # Any other complaint may be of a harmless quirk, which is for the decoder to judge.
-            if str(error).startswith(_SIGNS_OF_DAMAGE):
+            if str(error).startswith(_SIGNS_OF_DAMAGE) and not _is_padded(picture, str(error)):
                 raise OSError(error) from error
 
 
@@ -32,6 +34,15 @@ def require_jpeg2000_within(picture: bytes, width: int, height: int) -> None:
     right, bottom, left, top = struct.unpack_from(">4I", picture, picture.index(_J2K_START) + 8)
     if right - left > width or bottom - top > height:
         raise ValueError("a JPEG 2000 image is larger than its file states")
+
+
+def _is_padded(jpeg: bytes, complaint: str) -> bool:
+    """Some encoders leave bytes between the headers, or zeros after the last pixel."""
+    if not (stray := _STRAY_BYTES.search(complaint)):
+        return False
+    if stray[2] == "d9":
+        return jpeg.rpartition(b"\xff\xd9")[0].endswith(bytes(int(stray[1])))
+    return stray[2] in ("c0", "c1", "c2", "c3", "c4", "da", "db", "dd")
 
 
 def _as_eight_bits(jpeg: bytes) -> bytes:

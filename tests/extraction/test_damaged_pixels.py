@@ -110,6 +110,13 @@ def test_a_zeroed_block_in_a_picture_is_refused(name, options):
         read_radiograph(path, 32)
 
 
+@pytest.mark.parametrize("marker", [b"\xff\xdb", b"\xff\xd9"])
+def test_padding_in_a_jpeg_is_no_damage(marker):
+    Image.fromarray(GREY).save(plain := Path("plain.jpg"))
+    (padded := Path("a.jpg")).write_bytes(plain.read_bytes().replace(marker, bytes(64) + marker))
+    np.testing.assert_array_equal(*(read_radiograph(p, 32) for p in (padded, plain)))
+
+
 def test_a_compressed_nifti_whose_end_was_never_written_is_refused():
     """Zeros inflate to more than the volume holds, so its reader stops before the checksum."""
     voxels = np.random.default_rng(0).integers(0, 20, (40, 40, 40)).astype(np.int16)
