@@ -21,9 +21,9 @@ def rough_ranges(numbers: np.ndarray) -> list[list[float]]:
         step = 10 ** np.floor(np.log10(abs(value) or 1))
         return float(f"{np.ceil(round(value / step, 5)) * step:.1g}")
 
-    columns = (column[~np.isnan(column)].tolist() for column in numbers.T)
+    columns = (column[~np.isnan(column)].astype(float) for column in numbers.T)
     return [
-        [0 - rounded_up(-min(own)), rounded_up(max(own))] if len(own) >= _FEWEST else []
+        [0 - rounded_up(-own.min()), rounded_up(own.max())] if len(own) >= _FEWEST else []
         for own in columns
     ]
 
