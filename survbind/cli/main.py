@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import gc
 import logging
 import shlex
 import sys
@@ -154,9 +155,20 @@ def _simulate(options: argparse.Namespace) -> None:
 _PLAIN = {"evaluate": _evaluate, "init": _init, "simulate": _simulate}
 
 
+def _import_libraries() -> None:
+    """Their many objects all last, and scanning them for garbage would take seconds."""
+    gc.disable()
+    import survbind.study.config  # noqa: F401
+
+    gc.freeze()
+    gc.enable()
+
+
 def _run_configured(options: argparse.Namespace, rest: list[str]) -> int:
+    _require_options(rest)
+    if "torch" not in sys.modules:
+        _import_libraries()
     if options.command != "demo":
-        _require_options(rest)
         result = api.run_command(options.command, rest)
         return 0 if result is None else show(options.command, result)
     reports = []
