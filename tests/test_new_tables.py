@@ -69,6 +69,11 @@ def test_codes_for_a_missing_number_are_refused(cohort):
         assert any(f"'{column}'" in own and "code for a missing value" in own for own in found)
 
 
+def test_one_new_patients_code_for_a_missing_number_is_refused(fit_run, new):
+    with pytest.raises(InputError, match=r"column 'age'.*code for a missing value"):
+        survbind.predict(fit_run, save_table(new[:1].assign(age=-999)))
+
+
 def test_leave_one_out_is_refused_so_ids_never_name_folds(cohort):
     with pytest.raises(InputError, match="151 folds leave patients alone"):
         survbind.crossval(config_for(cohort.table), overrides={"data.fold": "patient_id"})

@@ -124,10 +124,14 @@ class Table:
             self.forbid(unread & ~unclear, column, "is not a finite number", remedy)
         return values
 
-    def forbid_codes(self, values: np.ndarray, column: str, otherwise: str) -> None:
+    def forbid_codes(
+        self, values: np.ndarray, column: str, otherwise: str, usual: Sequence[float] = ()
+    ) -> None:
         """Refuse those of the column's numbers that stand for none."""
         problem = "lies far from the column's other numbers, like a code for a missing value"
-        self.forbid(gap_codes(values), column, problem, f"Empty those cells, or {otherwise}.")
+        self.forbid(
+            gap_codes(values, usual), column, problem, f"Empty those cells, or {otherwise}."
+        )
 
     def place(self, row: int, column: str) -> str:
         return f"{self.path}, row {self.row_numbers[row]}, column '{column}'"

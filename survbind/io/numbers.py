@@ -1,7 +1,7 @@
 """Numbers written with a decimal point or a decimal comma."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -28,12 +28,15 @@ def parse_numbers(cells: Iterable[str], mark: str) -> np.ndarray:
     return np.where(np.isfinite(values), values, np.nan)
 
 
-def gap_codes(values: np.ndarray) -> np.ndarray:
-    """Which values are like -999 or a repeated 99, far from the rest: registries' missing marks."""
+def gap_codes(values: np.ndarray, usual: Sequence[float] = ()) -> np.ndarray:
+    """Which values are like -999 or a repeated 99, far from the rest: registries' missing marks.
+
+    A few values are judged only if the column's `usual` range is known.
+    """
     coded = np.isin(np.abs(values), _CODES)
-    rest = values[~coded & ~np.isnan(values)]
+    rest = np.append(values[~coded & ~np.isnan(values)], usual)
     found = np.zeros(len(values), dtype=bool)
-    for code in np.unique(values[coded]) if len(rest) >= 10 else ():
+    for code in np.unique(values[coded]) if usual or len(rest) >= 10 else ():
         far = abs(code) > 2 * np.abs(rest).max()
         if (far or rest.min() >= 0) if code <= -99 else (far and (values == code).sum() >= 3):
             found |= values == code

@@ -75,7 +75,8 @@ class Columns(Modality):
             with problems.step():
                 values = table.numbers(column)
                 if len(schema["numeric"]) <= ASSAY_WIDTH:
-                    table.forbid_codes(values, column, "list the column as categorical alone")
+                    usual = schema["ranges"][position] if "ranges" in schema else ()
+                    table.forbid_codes(values, column, "train with it as categorical alone", usual)
                 huge = np.abs(values) > 1e30
                 table.forbid(huge, column, "is too large", "Correct it, or leave the cell empty.")
                 numbers[~huge, position] = values[~huge]
