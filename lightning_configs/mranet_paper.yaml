@@ -45,6 +45,7 @@ model:
       beams: 4
       max_tokens: 128
       loops: true
+      edit: false
       epochs: 50 # ours
       learning_rate: 1.0e-5
     survival:

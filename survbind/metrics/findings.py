@@ -85,7 +85,7 @@ _MENTIONS = {
         r"|valve (?:prosthesis|replacement))\b"
     ),
 }
-_PATTERNS = {FINDINGS.index(name): re.compile(rf"\b(?:{p})") for name, p in _MENTIONS.items()}
+_PATTERNS = {name: re.compile(rf"\b(?:{p})") for name, p in _MENTIONS.items()}
 
 
 class RuleLabeller:
@@ -96,7 +96,7 @@ class RuleLabeller:
     def __call__(self, texts: Sequence[str]) -> np.ndarray:
         labels = np.zeros((len(texts), len(FINDINGS)), dtype=bool)
         for row, text in zip(labels, texts, strict=True):
-            row[[found for s in split_sentences(text) for found in _affirmed(s.lower())]] = True
+            row[[FINDINGS.index(f) for s in split_sentences(text) for f in mentions(s)[0]]] = True
         # As in CheXpert, a device is not a pathology. An empty text does not claim a normal chest.
         written = np.array([any(map(str.isalpha, text)) for text in texts], dtype=bool)
         labels[:, -1] = written & ~labels[:, : FINDINGS.index("support_devices")].any(axis=1)
@@ -104,12 +104,13 @@ class RuleLabeller:
 
 
 @lru_cache(maxsize=2**16)  # reports are mostly stock sentences
-def _affirmed(sentence: str) -> tuple[int, ...]:
-    return tuple(
-        finding
+def mentions(sentence: str) -> tuple[frozenset[str], frozenset[str]]:
+    """The findings that a sentence affirms, and those that it only denies."""
+    sentence = sentence.lower()
+    found = [
+        (finding, is_negated(sentence, mention.start(mention.lastindex or 0), mention.end()))
         for finding, pattern in _PATTERNS.items()
-        if any(
-            not is_negated(sentence, mention.start(mention.lastindex or 0), mention.end())
-            for mention in pattern.finditer(sentence)
-        )
-    )
+        for mention in pattern.finditer(sentence)
+    ]
+    affirmed = frozenset(finding for finding, negated in found if not negated)
+    return affirmed, frozenset(finding for finding, _ in found) - affirmed

@@ -37,6 +37,11 @@ def finished(sentence: str) -> str:
     return sentence if _FINISHED.search(sentence) else f"{sentence.rstrip(',;: ')}."
 
 
+def wording(sentence: str) -> tuple[str, ...]:
+    """What two writings of one sentence have in common."""
+    return tuple(_WORD.findall(sentence.lower()))
+
+
 def without_repeats(text: str) -> str:
     """Generated text less its loops, and less a last sentence that the token limit cut short."""
     sentences = split_sentences(text)
@@ -44,7 +49,7 @@ def without_repeats(text: str) -> str:
         sentences.pop()
     first: dict[tuple[str, ...], str] = {}
     for sentence in sentences:
-        first.setdefault(tuple(_WORD.findall(sentence.lower())), sentence)
+        first.setdefault(wording(sentence), sentence)
     return " ".join(first.values())
 
 

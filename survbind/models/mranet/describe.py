@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 from survbind.errors import InputError
+from survbind.models.mranet.editing import edited
 from survbind.models.mranet.network import MRANetwork, for_fusion
 from survbind.models.mranet.regional import grad_cam
 from survbind.models.mranet.search import generate
@@ -38,13 +39,13 @@ def write_reports(network: MRANetwork, sight: Sight) -> np.ndarray:
             f"'{language.name}' does not have the weights that the model was trained with. "
             "Use the same decoder, or train again."
         )
-    texts = []
+    texts, learned = [], network.plan["reports"]["sections"]
     for images in sight.features.chunks(size=studies_at_once(network.device)):
         sentences = network.read(sight, images).sentences
         assert sentences is not None
         written = generate(
             network.decoder,
-            sentences.flatten(0, 1),
+            sentences[:, learned].flatten(0, 1),
             settings.beams,
             settings.max_tokens,
             settings.loops,
@@ -52,7 +53,11 @@ def write_reports(network: MRANetwork, sight: Sight) -> np.ndarray:
         texts += [
             without_repeats(text.strip()) for text in language.tokenizer.batch_decode(written)
         ]
-    return np.array(texts, dtype=object).reshape(-1, len(SECTIONS))
+    reports = np.full((len(sight.imaged), len(SECTIONS)), "", dtype=object)
+    reports[:, learned] = np.array(texts, dtype=object).reshape(-1, len(learned))
+    for report in reports if settings.edit else ():
+        report[:] = edited(report)
+    return reports
 
 
 def activations(network: MRANetwork, sight: Sight) -> np.ndarray:

@@ -61,6 +61,7 @@ class MRANetwork(Viewer):
         vocabulary: list[int] | None,
         text: int,
         key: str,
+        sections: list[int],
     ) -> list[nn.Module]:
         reports = self.settings.reports
         guided = "image_risk" in self.plan and reports.survival_attention

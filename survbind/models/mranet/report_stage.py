@@ -1,5 +1,6 @@
 """Training the region and sentence encoders to make the frozen decoder write the report."""
 
+import logging
 from collections import Counter, defaultdict
 
 import numpy as np
@@ -12,6 +13,8 @@ from survbind.models.mranet.findings import tags_of
 from survbind.models.mranet.settings import Schedule
 from survbind.models.mranet.stage import MeanLossStage
 
+log = logging.getLogger(__name__)
+
 TYPICAL_TOKENS = 50  # in a report; only sets the scale of the loss
 
 
@@ -21,8 +24,7 @@ class ReportStage(MeanLossStage):
     name = "reports"
 
     def lacks(self) -> str | None:
-        reported = self.studies.patient[self.studies.has_report & self.workshop.trains]
-        return None if len(set(reported)) >= FEWEST_PATIENTS else "reports"
+        return None if self._learnable() else "reports"
 
     def begin(self) -> None:
         network, sight, settings = self.network, self.workshop.sight, self.network.settings.reports
@@ -45,9 +47,15 @@ class ReportStage(MeanLossStage):
             vocabulary=self._vocabulary() if settings.adapt_head else None,
             text=len(next(iter(self.embeddings.values()), ())),
             key=network.language.key(),
+            sections=self._learnable(),
         )
         if network.probe is not None:
             network.probe.fit(sight.features, self.training, self._tags[self.training])
+            if not network.probe.tells.any():
+                log.warning(
+                    "No finding can be told from the images, so reports may hardly depend on them. "
+                    "A finding needs ten training reports that state it, in English."
+                )
 
     def mean_losses(self, examples: np.ndarray) -> dict[str, Tensor]:
         network, tags, texts = self.network, self._tags[examples], self._sections[examples]
@@ -69,6 +77,12 @@ class ReportStage(MeanLossStage):
         weights = np.where(tags[written].any(axis=1), network.settings.reports.abnormal_weight, 1)
         totals = (losses * torch.from_numpy(weights).to(losses, non_blocking=True)).sum(dim=1)
         return dict(zip(features, totals / (len(examples) * TYPICAL_TOKENS), strict=True))
+
+    def _learnable(self) -> list[int]:
+        """The sections that enough reports have. Any other would be made up, and is left empty."""
+        own = self.studies.where(self.studies.has_report & self.workshop.trains)
+        patients = [set(own.patient[texts != ""]) for texts in own.sections.T]
+        return [section for section, who in enumerate(patients) if len(who) >= FEWEST_PATIENTS]
 
     def _embed(self, texts: list[str]) -> dict[str, Tensor]:
         """The frozen text encoder's vector for each section, for LLM alignment."""

@@ -84,6 +84,8 @@ class ReportSettings:
         beams: 1 is greedy search.
         max_tokens: In a section.
         loops: Whether a section may repeat a token at once, or any three in a row.
+        edit: Whether to take out placeholders such as XXXX, and each sentence that repeats another
+            or denies its finding.
         epochs: Validation chooses among them.
         batch_size: Studies in a step.
         learning_rate: Of AdamW.
@@ -104,6 +106,7 @@ class ReportSettings:
     beams: int = 4
     max_tokens: int = 64
     loops: bool = False
+    edit: bool = True
     epochs: int = 5
     batch_size: int = 8
     learning_rate: float = 2e-3
