@@ -48,8 +48,8 @@ def beside_truth(run, gappy):
 def test_a_rival_learns_with_gaps_and_predicts_alike_from_its_folder(rival, gappy, name, settings):
     run = survbind.fit(rival(name, **settings))
     tested = beside_truth(run, gappy)
-    # Either of the two sources of risk alone reaches about 0.7 without gaps.
-    assert spearmanr(tested.risk, tested.truth).statistic > 0.7
+    # Either of the two sources of risk alone reaches about 0.7, or less with a seventh missing.
+    assert spearmanr(tested.risk, tested.truth).statistic > 0.7 * (6 / 7) ** 0.5
 
     files = list((run.directory / "model").iterdir())
     assert {file.suffix for file in files} == {".json", ".safetensors"}
