@@ -19,6 +19,7 @@ from survbind.models.mranet.findings import TAGS
 )
 def stored(request, tmp_path):
     shutil.copytree(request.param, tmp_path, dirs_exist_ok=True)
+    shutil.unpack_archive(tmp_path / "archived.tar.xz", tmp_path, filter="data")
 
 
 def assert_predicts_as_it_did(model, table, store):
@@ -30,7 +31,7 @@ def assert_predicts_as_it_did(model, table, store):
     pd.testing.assert_frame_equal(found, expected, rtol=1e-4, atol=1e-5)
 
 
-@pytest.mark.parametrize("model", ["survbind", "mmd"])
+@pytest.mark.parametrize("model", ["survbind", "mmd", "hgcn", "shaspec", "cox"])
 def test_a_stored_model_is_served_its_stored_features(model, monkeypatch):
     monkeypatch.setattr(TextEncoder, "load", lambda *_: pytest.fail("a text was encoded again"))
     assert_predicts_as_it_did(model, "patients.csv", "features")
@@ -42,9 +43,13 @@ def test_the_stored_texts_encode_as_they_did():
     assert old == new != set()
 
 
-def test_a_stored_mranet_gives_its_risks_and_reports():
+@pytest.mark.parametrize(
+    "model",
+    ["mranet", "whole_mranet", "multi_fuse", "image_only", "late_forest", "late_cph", "late_mlp"],
+)
+def test_a_stored_chest_model_predicts_as_it_did(model):
     write_backbone(Path("resnet"))
-    assert_predicts_as_it_did("mranet", "studies.csv", "empty")
+    assert_predicts_as_it_did(model, "studies.csv", "empty")
 
 
 def test_a_newer_format_is_refused_before_anything_else_is_read(capsys):
@@ -54,7 +59,7 @@ def test_a_newer_format_is_refused_before_anything_else_is_read(capsys):
 
 
 def test_the_tags_that_stored_weights_are_indexed_by_stay_in_place():
-    """The stored MRANet is too small to have a probe. Changing these needs a migration."""
+    """Changing these needs a migration."""
     assert " ".join(TAGS) == (
         "enlarged_cardiomediastinum cardiomegaly lung_opacity lung_lesion edema consolidation "
         "pneumonia atelectasis pneumothorax pleural_effusion pleural_other fracture "

@@ -9,17 +9,20 @@ import shutil
 import tempfile
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import tokenizers
 import torch
 import transformers
 from backbone import write_backbone
+from safetensors.torch import load_file, save_file
 
 import survbind
 from survbind.study.trained import FORMAT_VERSION
 from survbind.synthetic import generate_chest_cohort, generate_cohort
 
 PATIENTS_KEPT = 4
+ARCHIVED = Path("archived")
 TRAINING = {"trainer": {"accelerator": "cpu"}, "wandb": {"mode": "disabled"}}
 
 
@@ -63,11 +66,28 @@ def keep_patients(table, files, kept):
     return kept / table.name
 
 
+def make_compressible(file):
+    """Large weights repeat their first few. A detector's are zero, or its boxes would be chance."""
+    state = load_file(file)
+    for name, weight in state.items():
+        if weight.is_floating_point() and "detector." in name:
+            state[name] = torch.zeros_like(weight)
+        elif weight.is_floating_point() and weight.numel() > 4096 and not name.endswith("scale"):
+            state[name] = torch.from_numpy(np.resize(weight.flatten()[:61].numpy(), weight.shape))
+    save_file(state, file)
+
+
 def keep_model(name, config, table, kept, store):
     run = survbind.fit(config, TRAINING, out=f"runs/{name}")
-    assert all(fold.get("network_weight", 1) > 0 for fold in run.record["folds"].values())
     shutil.copytree(run.directory / "model", kept / name)
-    predicted = survbind.predict(run.directory, table, overrides={"data.features": store})
+    if kept == ARCHIVED:
+        for file in (kept / name).glob("*.safetensors"):
+            make_compressible(file)
+    else:
+        assert all(fold.get("network_weight", 1) > 0 for fold in run.record["folds"].values())
+    predicted = survbind.predict(
+        kept / name, table, f"runs/{name}-new", overrides={"data.features": store}
+    )
     shutil.copy(predicted.directory / "predictions.csv", kept / f"{name}.csv")
 
 
@@ -89,11 +109,18 @@ def keep_cohort_models(kept):
     few = keep_patients(table, ["slide", "report"], kept)
     for name, model in models.items():
         keep_model(name, {"data": data, "model": model}, few, kept, kept / "features")
+    others = {
+        "hgcn": of_class("models.HGCN", width=8),
+        "shaspec": of_class("models.ShaSpec", width=8),
+        "cox": of_class("models.Cox"),
+    }
+    for name, model in others.items():
+        keep_model(name, {"data": data, "model": model}, few, ARCHIVED, kept / "features")
     shutil.copytree("bert", kept / "bert")
 
 
 def keep_mranet(kept):
-    """With no detector, completer or probes, each of which would take megabytes."""
+    """As it was trained, and so with no detector, completer or probes, which take megabytes."""
     table = generate_chest_cohort("chests", patients=40, size=48).table
     write_backbone(Path("resnet"))
     write_gpt2("gpt2", [table.read_text()])
@@ -110,6 +137,36 @@ def keep_mranet(kept):
     shutil.copytree("gpt2", kept / "gpt2")
 
 
+def keep_other_chest_models(kept):
+    table = generate_chest_cohort("more chests", patients=80, size=48).table
+    backbone = of_class("encoders.ResNet", model="resnet")
+    encoders = {
+        "backbone": backbone,
+        "text_encoder": of_class("encoders.TransformersText", model="bert"),
+    }
+    detector = {"backbone": "resnet", "size": 48, "stages": 2, "width": 8, "head_width": 8}
+    reports = {"decoder": "gpt2", "width": 8, "scale_width": 1, "slots": 1, "max_tokens": 8}
+    survival = {"width": 4, "heads": 2}
+    models = {
+        "whole_mranet": of_class(
+            "models.MRANet",
+            detector=detector | {"proposals": 30, "epochs": 1},
+            reports=reports | {"half_precision": False, "epochs": 20},
+            survival=survival,
+            **encoders,
+        ),
+        "multi_fuse": of_class("models.MultiFuse", survival=survival, **encoders),
+        "image_only": of_class("models.ImageOnly", backbone=backbone, **survival),
+    }
+    for learner in ("forest", "cph", "mlp"):
+        models[f"late_{learner}"] = of_class("models.LateFusion", learner=learner, **encoders)
+    for name, model in models.items():
+        boxes = "boxes.csv" if name == "whole_mranet" else None
+        settings = {"table": str(table), "boxes": boxes, "numeric": ["age"], "horizons": [20]}
+        config = {"data": of_class("data.ChestXrayDataModule", **settings), "model": model}
+        keep_model(name, config, kept / "studies.csv", ARCHIVED, "runs/features")
+
+
 if __name__ == "__main__":
     torch.manual_seed(0)
     folder = Path(__file__).resolve().parent / f"v{FORMAT_VERSION}"
@@ -117,3 +174,5 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
         keep_cohort_models(folder)
         keep_mranet(folder)
+        keep_other_chest_models(folder)
+        shutil.make_archive(folder / ARCHIVED, "xztar", ARCHIVED, owner="root", group="root")
