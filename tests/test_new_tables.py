@@ -12,7 +12,9 @@ from helpers import config_for, numbers, portable_table, save_table
 import survbind
 from survbind import InputError
 from survbind.data.respelling import rough_ranges
+from survbind.io.durations import read_durations
 from survbind.io.numbers import gap_codes
+from survbind.io.tables import table_from
 
 
 @pytest.fixture
@@ -67,6 +69,11 @@ def test_codes_for_a_missing_number_are_refused(cohort):
     found = survbind.check(config_for(save_table(table))).problems
     for column in ("age", "time"):
         assert any(f"'{column}'" in own and "code for a missing value" in own for own in found)
+
+
+def test_nine_days_is_no_code_for_a_missing_time():
+    table = table_from(pd.DataFrame({"scanned": [2] * 12 + [9] * 3}))
+    assert read_durations(table, "scanned", "days").sum() == 51
 
 
 def test_one_new_patients_code_for_a_missing_number_is_refused(fit_run, new):

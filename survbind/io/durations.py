@@ -50,7 +50,8 @@ def read_durations(table: Table, column: str, unit: TimeUnit) -> np.ndarray:
     """The column in `unit`, converted from any other that its header or cells name."""
     pairs = [_split_unit(cell) for cell in table.text(column, MISSING_VALUE)]
     values = table.numbers(column, np.array([number for number, _ in pairs], dtype=object))
-    table.forbid_codes(values, column, "give the true time")
+    # Nine days is a time like any other.
+    table.forbid_codes(np.where(values == 9, np.nan, values), column, "give the true time")
     usual = unit_in_header(column)
     if not usual and (others := units_in_cells(table, column) - {unit}):
         table.forbid(

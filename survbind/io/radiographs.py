@@ -1,4 +1,4 @@
-"""Frontal chest radiographs in DICOM, PNG or JPEG, brought to one size and contrast."""
+"""Frontal chest radiographs in DICOM, PNG, JPEG or TIFF, brought to one size and contrast."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -65,7 +65,7 @@ def _reading(path: Path) -> Iterator[None]:
         raise InputError(f"{path} may not be read by this user. Change its permissions.") from error
     except UnidentifiedImageError as error:
         raise InputError(
-            f"{path} is not a DICOM, PNG or JPEG image, or its header is damaged. "
+            f"{path} is not a DICOM, PNG, JPEG or TIFF image, or its header is damaged. "
             "Export it in one of those formats."
         ) from error
     except Exception as error:  # each decoder has its own errors for a damaged file
@@ -80,9 +80,11 @@ def _picture_pixels(path: Path, size: int) -> np.ndarray:
         require_intact(path.read_bytes())
         # A JPEG decodes several times faster at a fraction of its size.
         image.draft("L", (2 * size, 2 * size))
+        # Pillow turns a TIFF whose zero is white the right way round at 8 bits only.
+        inverted = getattr(image, "tag_v2", {}).get(ExifTags.Base.PhotometricInterpretation) == 0
         ImageOps.exif_transpose(image, in_place=True)
         if image.mode.startswith(("I", "F")):  # converting these would clip them at 255
-            return np.asarray(image, dtype=np.float32)
+            return np.asarray(image, dtype=np.float32) * (-1 if inverted else 1)
         if not image.has_transparency_data:
             return np.asarray(image.convert("L"), dtype=np.float32)
         pixels = np.asarray(image.convert("RGBA").convert("LA"), dtype=np.float32)

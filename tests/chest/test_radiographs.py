@@ -4,6 +4,7 @@ from pathlib import Path
 import numpy as np
 import pydicom
 import pytest
+import tifffile
 from PIL import Image
 from pydicom import uid
 from pydicom.encaps import encapsulate
@@ -40,6 +41,11 @@ def picture(pixels=GREY, mode=None, name="image.png", **options):
     return Path(name)
 
 
+def tiff(pixels, photometric):
+    tifffile.imwrite("image.tif", pixels, photometric=photometric)
+    return Path("image.tif")
+
+
 def encapsulated(frame, syntax):
     dataset = pydicom.dcmread(dicom())
     dataset.PixelData = encapsulate([frame])
@@ -53,6 +59,9 @@ def encapsulated(frame, syntax):
     [
         dicom,
         bare_dicom,
+        lambda: tiff(DEEP, "minisblack"),
+        lambda: tiff(4095 - DEEP, "miniswhite"),
+        lambda: tiff(255 - GREY, "miniswhite"),
         lambda: dicom(4095 - DEEP, "MONOCHROME1"),
         lambda: dicom(GREY, name="1.2.840.7"),
         lambda: dicom(DEEP.astype(np.int16) - 2000),
@@ -134,7 +143,7 @@ def lateral_code():
         (lambda: Path("absent.png"), "does not exist"),
         (Path.cwd, "is a folder"),
         (lambda: cut(picture(), 0), "empty file"),
-        (lambda: Path(__file__), "not a DICOM, PNG or JPEG"),
+        (lambda: Path(__file__), "not a DICOM, PNG, JPEG or TIFF"),
         (lambda: cut(picture()), "truncated"),
         (lambda: cut(picture(name="image.jpg"), 0.9), "truncated"),
         (lambda: cut(dicom()), "truncated"),

@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 
 # A radiograph's report has a few hundred.
 MAX_REPORT_CHARACTERS = 50_000
-_IMAGE_SUFFIXES = (".dcm", ".dicom", ".png", ".jpg", ".jpeg")
+_IMAGE_SUFFIXES = (".dcm", ".dicom", ".png", ".jpg", ".jpeg", ".tif", ".tiff")
 
 
 def image_table(path: Path, id_column: str, image_column: str) -> Table | None:
@@ -34,10 +34,12 @@ def image_table(path: Path, id_column: str, image_column: str) -> Table | None:
     listed = sorted(path.glob("[!.]*")) if path.is_dir() else [path]
     files = list(filter(_is_image, listed))
     if not files:
-        raise InputError(f"{path} holds no DICOM, PNG or JPEG file. Give their folder, or a table.")
+        raise InputError(
+            f"{path} holds no DICOM, PNG, JPEG or TIFF file. Give their folder, or a table."
+        )
     if others := sorted(set(listed) - set(files)):
         log.warning(
-            "Left out, as no DICOM, PNG or JPEG file: %d in %s, such as %s.",
+            "Left out, as no DICOM, PNG, JPEG or TIFF file: %d in %s, such as %s.",
             *(len(others), path, others[0].name),
         )
     cells = np.array([[file.name, file.name] for file in files], dtype=object)

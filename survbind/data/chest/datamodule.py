@@ -35,7 +35,7 @@ class ChestXrayDataModule(TableDataModule):
 
     Args:
         table: One row a study. To predict, it may be one image, or a folder of them.
-        image: The column that names each study's DICOM, PNG or JPEG file.
+        image: The column that names each study's DICOM, PNG, JPEG or TIFF file.
         findings: The column of free-text findings.
         impression: The column of impressions.
         report: In place of those two, a column that holds the whole report or names its file.
