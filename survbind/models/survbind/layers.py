@@ -15,19 +15,23 @@ class MemberLinear(nn.Module):
             nn.Parameter(torch.empty(members, outputs).uniform_(-bound, bound)) if bias else None
         )
 
-    def forward(self, values: Tensor) -> Tensor:
-        members, outputs, _ = self.weight.shape
+    def forward(self, values: Tensor, gain: int = 1) -> Tensor:
+        """`gain` scales the weights, which are far fewer than the outputs."""
+        weight = self.weight if gain == 1 else gain * self.weight
+        members, outputs, _ = weight.shape
+        if outputs == 1 and self.bias is None:  # far faster than a matrix product of this shape
+            if members == 1 and values.dtype == weight.dtype:
+                return (values[:, 0] @ weight[0, 0])[:, None, None]
+            if values.shape[1] > 1:
+                return (values * weight[:, 0]).sum(-1, keepdim=True)
         if values.shape[1] == 1:
             bias = None if self.bias is None else self.bias.flatten()
-            joint = nn.functional.linear(values[:, 0], self.weight.flatten(0, 1), bias)
+            joint = nn.functional.linear(values[:, 0], weight.flatten(0, 1), bias)
             return joint.unflatten(1, (members, outputs))
-        if outputs == 1 and self.bias is None:  # far faster than a batched product of this shape
-            return (values * self.weight[:, 0]).sum(-1, keepdim=True)
+        by_member = values.transpose(0, 1)
         if self.bias is None:
-            return torch.bmm(values.transpose(0, 1), self.weight.mT).transpose(0, 1)
-        return torch.baddbmm(self.bias[:, None], values.transpose(0, 1), self.weight.mT).transpose(
-            0, 1
-        )
+            return torch.bmm(by_member, weight.mT).transpose(0, 1)
+        return torch.baddbmm(self.bias[:, None], by_member, weight.mT).transpose(0, 1)
 
 
 def two_layers(

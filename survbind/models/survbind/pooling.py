@@ -57,4 +57,6 @@ class AttentionPooling(nn.Module):
     def _scores(self, values: Tensor) -> Tensor:
         if self.score is None:
             return values.new_zeros(len(values), self.members, dtype=torch.float32)
-        return self.score(values).squeeze(-1).float()
+        # tanh(x) is 2 sigmoid(2x) - 1, a softmax ignores the 1, and a sigmoid is thrice as fast.
+        inner, _, outer = self.score
+        return outer(inner(values, gain=2).sigmoid(), gain=2).squeeze(-1).float()
