@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 import torch
 import yaml
-from helpers import portable_table, save_table
+from helpers import config_for, portable_table, save_table
 
 import survbind
 from survbind import InputError
@@ -148,3 +148,11 @@ def test_weights_that_are_no_state_dict_are_named(content):
 def test_a_misplaced_argument_is_put_right(arguments, message, capsys):
     assert main(arguments) == 2
     assert message in capsys.readouterr().err
+
+
+def test_a_warning_is_printed_once_for_all_folds(cohort, capsys):
+    table = portable_table(cohort)
+    table.loc[3:, "slide"] = ""
+    Path("c.yaml").write_text(yaml.safe_dump(config_for(save_table(table), epochs=1)))
+    assert main(["crossval", "--config=c.yaml", "--data.folds=2"]) == 0
+    assert capsys.readouterr().err.count("have 'slide': it is not used") == 1

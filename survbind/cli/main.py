@@ -195,9 +195,19 @@ def _require_options(arguments: list[str]) -> None:
 
 
 class _Console(logging.Handler):
+    """Gives a warning once, and not again for every fold."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._warned: set[str] = set()
+
     def emit(self, record: logging.LogRecord) -> None:
-        level = "warning: " if record.levelno >= logging.WARNING else ""
-        print(level + record.getMessage(), file=sys.stderr)
+        message = record.getMessage()
+        if record.levelno < logging.WARNING:
+            print(message, file=sys.stderr)
+        elif message not in self._warned:
+            self._warned.add(message)
+            print(f"warning: {message}", file=sys.stderr)
 
 
 def _log_to_console() -> None:
