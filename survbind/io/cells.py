@@ -25,6 +25,7 @@ MISSING = frozenset(
     | {"not available", "not reported", "[not available]", "[unknown]", "[not evaluated]"}
     | {"[not applicable]", "[discrepancy]", "unk"}
 )
+YES, NO = ("1", "true", "yes", "y"), ("0", "false", "no", "n")
 # These can be a category (no treatment, receptor-negative), but never a number or a file.
 MISSING_VALUE = MISSING | {"none", "-", ".", "\N{EN DASH}", "\N{EM DASH}"}
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from survbind.errors import InputError
-from survbind.io.cells import UNNAMED
+from survbind.io.cells import NO, UNNAMED, YES
 from survbind.io.dates import looks_like_dates
 from survbind.io.durations import unit_in_header, units_in_cells
 from survbind.io.headers import ENDPOINTS, header_words, names_an_outcome
@@ -39,7 +39,6 @@ _NOT_AN_INPUT = (
     rf"|{_FORM_STATUS}"
 )
 _MOST_CATEGORIES = 20
-_PLAIN_CODES = {"0", "1", "true", "false", "yes", "no", "y", "n"}
 
 
 @dataclass
@@ -181,7 +180,7 @@ def _draft_codes(draft: Draft, table: Table, column: str, given: Mapping[str, An
         draft.settings |= declared
     elif died and lived and len(died + lived) == len(codes):
         draft.settings |= {"event_values": died, "censored_values": lived}
-    elif REVERSIBLE.search(column) or not _PLAIN_CODES.issuperset(codes):
+    elif REVERSIBLE.search(column) or set(codes) - {*YES, *NO}:
         draft.settings |= {"event_values": None, "censored_values": None}
         draft.doubts["event_values"] = (
             f"Say which of {', '.join(codes[:8])} in '{column}' mean an event, and which do not."

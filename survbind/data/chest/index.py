@@ -6,18 +6,17 @@ import numpy as np
 import pandas as pd
 
 from survbind.data.cohort import Cohort
+from survbind.io.cells import NO, YES
 
 log = logging.getLogger(__name__)
-
-_YES, _NO = ["1", "true", "yes", "y"], ["0", "false", "no", "n", ""]
 
 
 def marked_studies(cohort: Cohort, column: str, has_outcome: np.ndarray) -> np.ndarray:
     """The rows with an outcome that `column` marks."""
     table, labels = cohort.table, cohort.table.labels(column)
     remedy = "Write 1 in the study from which the patient's time counts, and 0 in the others."
-    table.forbid(~np.isin(labels, _YES + _NO), column, "is not 1 or 0", remedy)
-    marked = np.isin(labels, _YES)
+    table.forbid(~np.isin(labels, [*YES, *NO, ""]), column, "is not 1 or 0", remedy)
+    marked = np.isin(labels, YES)
     again = marked & pd.Series(cohort.ids).where(marked).duplicated().to_numpy()
     table.forbid(again, column, "marks a second study of this patient", remedy)
     counted = marked & has_outcome
