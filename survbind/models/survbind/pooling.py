@@ -16,7 +16,7 @@ class AttentionPooling(nn.Module):
         if hidden:
             self.score = nn.Sequential(
                 MemberLinear(members, width, hidden, bias=False),
-                nn.Tanh(),
+                nn.Sigmoid(),
                 MemberLinear(members, hidden, 1, bias=False),
             )
 
@@ -58,5 +58,5 @@ class AttentionPooling(nn.Module):
         if self.score is None:
             return values.new_zeros(len(values), self.members, dtype=torch.float32)
         # tanh(x) is 2 sigmoid(2x) - 1, a softmax ignores the 1, and a sigmoid is thrice as fast.
-        inner, _, outer = self.score
-        return outer(inner(values, gain=2).sigmoid(), gain=2).squeeze(-1).float()
+        inner, sigmoid, outer = self.score
+        return outer(sigmoid(inner(values, gain=2)), gain=2).squeeze(-1).float()
