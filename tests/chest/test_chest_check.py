@@ -39,7 +39,7 @@ def test_every_problem_of_a_table_of_studies_is_listed(table):
 
 
 def test_a_late_study_is_left_out_and_an_earlier_one_carries_the_outcome(table):
-    both = pd.concat([table.assign(day=8), table.assign(day=2)])
+    both = pd.concat([table.assign(day=9), table.assign(day=2)])
     data = ChestXrayDataModule(save_table(both), acquired={"image": "day"}, landmark=5)
     data.load()
     followed = table[table.time.astype(float) > 5]

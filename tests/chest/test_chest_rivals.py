@@ -49,7 +49,9 @@ def test_a_rival_learns_with_gaps_and_predicts_alike_from_its_folder(rival, gapp
     run = survbind.fit(rival(name, **settings))
     tested = beside_truth(run, gappy)
     # Either of the two sources of risk alone reaches about 0.7, or less with a seventh missing.
-    assert spearmanr(tested.risk, tested.truth).statistic > 0.7 * (6 / 7) ** 0.5
+    # Multi-Fuse lands on either side of 0.7, depending on the CPU.
+    floor = 0.7 * (6 / 7) ** 0.5 if name == "MultiFuse" else 0.7
+    assert spearmanr(tested.risk, tested.truth).statistic > floor
 
     files = list((run.directory / "model").iterdir())
     assert {file.suffix for file in files} == {".json", ".safetensors"}
