@@ -8,6 +8,7 @@ import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from survbind.errors import InputError
+from survbind.io.chest_pose import SIDE, wrong_pose
 from survbind.io.dicom import is_dicom
 from survbind.io.dicom_radiographs import dicom_pixels, dicom_shape
 from survbind.io.pictures import require_intact
@@ -15,6 +16,12 @@ from survbind.io.pictures import require_intact
 # Percentiles, so that a burnt-in marker or a dead pixel does not set the contrast.
 _BLACK_AND_WHITE = (0.5, 99.5)
 _QUARTER_TURNS = (5, 6, 7, 8)  # values of the EXIF orientation
+_TURNS = (
+    "",
+    "turn it 90 degrees anticlockwise",
+    "turn it 180 degrees",
+    "turn it 90 degrees clockwise",
+)
 
 
 def read_radiograph(path: Path, size: int) -> np.ndarray:
@@ -22,6 +29,10 @@ def read_radiograph(path: Path, size: int) -> np.ndarray:
 
     Contrast comes from the pixels alone, never from a DICOM window, so that it does not depend on
     the format.
+
+    Args:
+        size: At 32, the size at which every image is checked before a run, a chest that is inverted
+            or turned is refused too. One size judges, so that a near call cannot end a run later.
     """
     with _reading(path):
         pixels = dicom_pixels(path) if is_dicom(path) else _picture_pixels(path, size)
@@ -36,7 +47,10 @@ def read_radiograph(path: Path, size: int) -> np.ndarray:
             f"{path} is blank: nearly every pixel has the same value. Export the radiograph "
             "again, keeping its bit depth, or leave it out."
         )
-    return np.rint(255 * np.clip((small - black) / (white - black), 0, 1)).astype(np.uint8)
+    shades = np.clip((small - black) / (white - black), 0, 1)
+    if size == SIDE:
+        _require_upright(path, shades)
+    return np.rint(255 * shades).astype(np.uint8)
 
 
 def radiograph_shape(path: Path) -> tuple[int, int]:
@@ -48,6 +62,19 @@ def radiograph_shape(path: Path) -> tuple[int, int]:
             # The PNG class's own `getexif` decodes the whole image.
             turned = Image.Image.getexif(image).get(ExifTags.Base.Orientation) in _QUARTER_TURNS
             return (image.height, image.width) if turned else image.size
+
+
+def _require_upright(path: Path, shades: np.ndarray) -> None:
+    inverted, turns = wrong_pose(shades)
+    faults = [("inverted, with bone black", "invert it")] if inverted else []
+    if turns:
+        faults.append(("upside down" if turns == 2 else "to lie on its side", _TURNS[turns]))
+    if faults:
+        causes, remedies = (" and ".join(words) for words in zip(*faults, strict=True))
+        raise InputError(
+            f"{path} appears {causes}. Look at it, and {remedies}: it must be an upright frontal "
+            "chest with bone white. If it already is, crop it to the chest, or leave it out."
+        )
 
 
 @contextmanager

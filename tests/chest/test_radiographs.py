@@ -10,7 +10,11 @@ from pydicom import uid
 from pydicom.encaps import encapsulate
 
 from survbind import InputError
+from survbind.data.chest.columns import checked_images
+from survbind.io.chest_pose import wrong_pose
 from survbind.io.radiographs import radiograph_shape, read_radiograph
+from survbind.io.tables import read_table
+from survbind.synthetic.chest_drawing import Findings, draw_boxes, draw_chest
 
 # 60 wide and 40 high: black at the top left, white at the bottom right, and a ramp between.
 GREY = np.clip(np.add.outer(2 * np.arange(40), 4 * np.arange(60)) - 30, 0, 255).astype(np.uint8)
@@ -165,6 +169,62 @@ def test_a_refusal_names_the_file_and_the_cause(write, cause):
     with pytest.raises(InputError, match=cause) as refusal:
         read_radiograph(path, 32)
     assert str(path) in str(refusal.value)
+
+
+def chest(seed=0, lesion_side="", size=96):
+    random = np.random.default_rng(seed)
+    zone = ("upper", "mid", "lower")[seed % 3]
+    findings = Findings(lesion_side, zone, 1.0, bool(seed % 2), lesion_side)
+    return draw_chest(random, draw_boxes(random, findings), findings, size)
+
+
+@pytest.mark.parametrize(
+    ("write", "cause"),
+    [
+        (lambda: picture(255 - chest()), "inverted, with bone black. Look at it, and invert it:"),
+        (lambda: picture(255 - chest(size=300), name="image.jpg"), "inverted"),
+        (lambda: tiff(chest().astype(np.uint16), "miniswhite"), "inverted"),
+        (lambda: dicom(chest(), "MONOCHROME1"), "inverted"),
+        (lambda: picture(np.rot90(chest())), "on its side.*90 degrees clockwise"),
+        (lambda: dicom(np.rot90(chest(), -1).copy()), "on its side.*90 degrees anticlockwise"),
+        (lambda: picture(np.rot90(chest(), 2)), "upside down.*180 degrees"),
+        (lambda: picture(np.rot90(255 - chest())), "invert it and turn it 90 degrees clockwise"),
+    ],
+)
+def test_an_inverted_or_turned_chest_is_refused_with_its_remedy(write, cause):
+    with pytest.raises(InputError, match=rf"image\.\w+ appears .*{cause}"):
+        read_radiograph(write(), 32)
+
+
+@pytest.mark.parametrize("lesion_side", ["", "left", "right"])
+def test_an_upright_chest_is_not_refused_for_disease_or_margins(lesion_side):
+    for seed in range(12):
+        pixels = chest(seed, lesion_side)
+        for framed in (pixels, np.pad(pixels, 16), np.pad(pixels, 8, constant_values=255)):
+            read_radiograph(picture(framed), 32)
+        read_radiograph(dicom(255 - pixels, "MONOCHROME1"), 32)
+
+
+def test_the_check_before_a_run_is_what_refuses_an_inverted_chest():
+    picture(255 - chest())
+    Path("studies.csv").write_text("image\nimage.png\n")
+    with pytest.raises(InputError, match=r"image\.png appears inverted"):
+        checked_images(read_table(Path("studies.csv"), "image"), "image")
+
+
+@pytest.mark.skipif("SURVBIND_DATA" not in os.environ, reason="needs real files")
+def test_real_chests_are_refused_only_if_inverted_or_turned():
+    refused, missed = set(), 0
+    for name in ("indiana", "lung-boxes", "stony-brook"):
+        for path in Path(os.environ["SURVBIND_DATA"], name, "images").iterdir():
+            try:
+                shades = read_radiograph(path, 32) / np.float32(255)
+            except InputError:
+                refused.add(path.name)
+            else:
+                missed += wrong_pose(1 - shades) == (False, 0)
+    assert refused == {"1285_IM-0188-0001.jpg", "2146_IM-0766-13013.jpg"}  # both are turned
+    assert missed <= 10
 
 
 @pytest.mark.skipif("SURVBIND_DATA" not in os.environ, reason="needs real files")
