@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
@@ -53,11 +54,15 @@ class VolumeExtractor(Extractor):
                     reading.append((path, pool.submit(load_volume, path, self.spacing, device)))
                 if not reading:
                     return
-                path, volume = reading.popleft()
+                path, loading = reading.popleft()
                 try:
-                    yield path, _encode(model, volume.result())
+                    yield path, self._extracted(model, path, loading.result())
                 except InputError as error:
                     yield path, error
+
+    def _extracted(self, model: VolumeModel, path: Path, volume: Volume) -> Extracted:
+        options = self.encoder.options(path, volume.voxels, volume.hounsfield)
+        return _encode(partial(model, **options), volume)
 
 
 @torch.inference_mode()

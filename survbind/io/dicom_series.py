@@ -1,6 +1,7 @@
 """A DICOM series as a volume. Slices are placed by their positions, never by their file names."""
 
 from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -30,6 +31,8 @@ class _Slice:
     size: tuple[int, int]
     position: np.ndarray | None
     steps: np.ndarray | None  # in millimetres, to the next column and to the next row
+    hounsfield: bool | None
+    count: int  # of the images that were acquired with it, or 0 if that is not known
 
 
 def series_files(path: Path) -> list[Path]:
@@ -48,10 +51,11 @@ def series_files(path: Path) -> list[Path]:
 
 def open_series(path: Path) -> Scan:
     """A folder that holds one series, or one file that holds all of its frames."""
-    slices = _one_series(path, [own for file in series_files(path) for own in _slices_of(file)])
-    slices, affine = _stack(path, slices)
+    found = [own for file in series_files(path) for own in _slices_of(file)]
+    slices, affine = _stack(path, _one_series(path, found))
+    _require_whole(path, slices, localisers=len(found) - len(slices))
     shape = (*slices[0].size, len(slices))
-    return Scan(shape, LPS_TO_RAS @ affine, partial(_read, slices, shape))
+    return Scan(shape, LPS_TO_RAS @ affine, partial(_read, slices, shape), slices[0].hounsfield)
 
 
 def _slices_of(file: Path) -> list[_Slice]:
@@ -99,7 +103,25 @@ def _slice(file: Path, header: pydicom.Dataset, frame: int) -> _Slice:
         np.array(axes, float).reshape(2, 3) * np.array(spacing, float)[::-1, None]
         if placed
         else None,
+        _is_hounsfield(header, _holder(header, frame, "PixelValueTransformationSequence")),
+        _stated_count(header),
     )
+
+
+def _is_hounsfield(header: pydicom.Dataset, scaling: pydicom.Dataset) -> bool | None:
+    """Converters write CT on anything, so that counts only with a scanner's offset for air."""
+    if (modality := header.get("Modality")) in ("MR", "PT", "NM"):
+        return False
+    offset, unit = scaling.get("RescaleIntercept") or 0, scaling.get("RescaleType") or "HU"
+    return True if modality == "CT" and unit == "HU" and float(offset) <= -1000 else None
+
+
+def _stated_count(header: pydicom.Dataset) -> int:
+    if "DERIVED" in (header.get("ImageType") or ""):  # a reformat inherits its source's count
+        return 0
+    with suppress(TypeError, ValueError):
+        return int(header.get("NumberOfSlices") or header.get("ImagesInAcquisition") or 0)
+    return 0
 
 
 def _holder(dataset: pydicom.Dataset, frame: int, group: str) -> pydicom.Dataset:
@@ -175,6 +197,19 @@ def _stack(path: Path, slices: list[_Slice]) -> tuple[list[_Slice], np.ndarray]:
     affine = np.eye(4)
     affine[:3] = np.column_stack([*steps, step, positions[0]])
     return slices, affine
+
+
+def _require_whole(path: Path, slices: list[_Slice], localisers: int) -> None:
+    """Refuse a series that lacks slices at an end, unless its count has another explanation."""
+    found, stated = len(slices), min(own.count for own in slices)
+    one_phase = stated % found == 0
+    thicker_ct = slices[0].hounsfield is not False and stated >= 2 * found - 1
+    if found + localisers < stated and not (one_phase or thicker_ct):
+        raise InputError(
+            f"{path} has {found} slices, and its headers count {stated}: it lacks its first or "
+            "last ones. Copy the whole series again or, if they were left out on purpose, convert "
+            "it to NIfTI with dcm2niix."
+        )
 
 
 def _read(slices: list[_Slice], shape: tuple[int, ...]) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -24,11 +24,13 @@ class Volume:
     Args:
         spacing: The side of a voxel, in millimetres.
         origin: The centre of the first voxel, in the scanner's millimetres.
+        hounsfield: Whether the header says that the voxels are CT's. None if it does not say.
     """
 
     voxels: torch.Tensor
     spacing: float
     origin: np.ndarray
+    hounsfield: bool | None = None
 
 
 def load_volume(
@@ -37,7 +39,8 @@ def load_volume(
     """The volume that a feature file's `coords` index, given the `spacing` that it records."""
     scan = open_scan(Path(path))
     grid = Grid.around(Path(path), scan, spacing)
-    return grid.resample(torch.from_numpy(scan.read()).to(device), scan.affine)
+    volume = grid.resample(torch.from_numpy(scan.read()).to(device), scan.affine)
+    return replace(volume, hounsfield=scan.hounsfield)
 
 
 @dataclass(frozen=True)

@@ -15,8 +15,10 @@ class Scan:
     Args:
         affine: From voxel indices to millimetres towards the patient's right, front and head.
         read: Decodes the voxels as float32 in their real units, such as Hounsfield's.
+        hounsfield: Whether the header says that those are the units. None if it does not say.
     """
 
     shape: tuple[int, ...]
     affine: np.ndarray
     read: Callable[[], np.ndarray]
+    hounsfield: bool | None = None

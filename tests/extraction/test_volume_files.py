@@ -180,6 +180,104 @@ def test_mri_has_no_unit_and_ct_has(extractor):
     assert not np.allclose(features(VOXELS + 100), features(VOXELS), rtol=1e-3, atol=1e-4)
 
 
+def told(extractor, intensity):
+    return VolumeExtractor(SliceWise(extractor.encoder.encoder, intensity=intensity))
+
+
+def inside_the_body():
+    voxels = 50 + VOXELS // 50
+    voxels[:6] -= 150  # fat
+    return voxels
+
+
+@pytest.mark.parametrize(
+    ("voxels", "tags", "truth"),
+    [
+        (inside_the_body(), {}, "ct"),
+        (50 + VOXELS // 50, {}, "ct"),
+        (VOXELS, {"Modality": "MR"}, "mri"),
+        (inside_the_body(), {"Modality": "MR"}, "mri"),
+        (VOXELS, {"Modality": "OT"}, "ct"),
+        (VOXELS, {"RescaleIntercept": 0}, "mri"),  # tagged CT, but not in Hounsfield units
+    ],
+)
+def test_a_series_header_tells_ct_from_mri(extractor, voxels, tags, truth):
+    edit(written("series", voxels).iterdir(), **tags)
+    found = extract_one(extractor, Path("series")).features
+    for intensity in ("ct", "mri"):
+        features = extract_one(told(extractor, intensity), Path("series")).features
+        assert np.array_equal(found, features) == (intensity == truth)
+
+
+@pytest.mark.parametrize(
+    ("voxels", "cause"),
+    [
+        (inside_the_body(), "no air"),
+        (np.pad(inside_the_body(), 20), "no air"),
+        (VOXELS.clip(-160, 240), "no air"),
+        (VOXELS * 4, "phase image"),
+    ],
+)
+def test_values_that_could_be_ct_or_mri_are_refused_until_told(extractor, voxels, cause):
+    path = written("scan.nii", voxels)
+    with pytest.raises(InputError, match=rf"scan\.nii could be CT or MRI.*{cause}.*`intensity`"):
+        extract_one(extractor, path)
+    for intensity in ("ct", "mri"):
+        assert len(extract_one(told(extractor, intensity), path).features)
+
+
+@pytest.mark.parametrize(
+    ("voxels", "truth"),
+    [
+        (VOXELS / 500, "mri"),
+        (np.maximum(VOXELS, -40), "mri"),
+        (np.pad(VOXELS, 4, constant_values=-3024), "ct"),
+    ],
+)
+def test_standardised_mri_ringing_and_padding_are_no_doubt(extractor, voxels, truth):
+    path = written("scan.nii", voxels.astype(np.float32))
+    found, expected = (extract_one(e, path).features for e in (extractor, told(extractor, truth)))
+    np.testing.assert_array_equal(found, expected)
+
+
+@pytest.mark.parametrize(
+    ("tags", "kept"),
+    [
+        ({"ImagesInAcquisition": 7}, slice(1, None)),
+        ({"ImagesInAcquisition": 7, "Modality": "MR"}, slice(3)),
+        ({"NumberOfSlices": 7, "Modality": "PT"}, slice(-1)),
+    ],
+)
+def test_a_series_short_of_its_stated_count_is_refused(extractor, tags, kept):
+    edit(files := sorted(written("series").iterdir()), **tags)
+    extractor.inspect(Path("series"))
+    for file in set(files) - set(files[kept]):
+        file.unlink()
+    with pytest.raises(InputError, match=f"has {len(files[kept])} slices, and its headers count 7"):
+        extractor.inspect(Path("series"))
+
+
+@pytest.mark.parametrize(
+    "tags",
+    [
+        {"ImagesInAcquisition": 21, "Modality": "MR"},  # one phase of three
+        {"ImagesInAcquisition": 27},  # beside a reconstruction with thinner slices
+        {"ImagesInAcquisition": 4},  # several acquisitions in one series
+        {"ImagesInAcquisition": 9, "ImageType": ["DERIVED", "SECONDARY", "REFORMATTED"]},
+        {"ImagesInAcquisition": None},
+    ],
+)
+def test_a_whole_series_with_another_count_is_read(tags):
+    edit(written("series").iterdir(), **tags)
+    assert open_scan(Path("series")).shape == VOXELS.shape
+
+
+def test_a_localiser_may_be_among_the_counted_images():
+    edit(files := sorted(written("series").iterdir()), ImagesInAcquisition=7)
+    edit(files[:1], ImageType=["ORIGINAL", "PRIMARY", "LOCALIZER"])
+    assert open_scan(Path("series")).shape[2] == 6
+
+
 def cut(file, keep):
     file.write_bytes(file.read_bytes()[:keep])
 
