@@ -42,7 +42,10 @@ class SlideExtractor(Extractor):
         self.tiling = tiling
 
     def key(self) -> str:
-        return content_key([type(self).__name__, _METHOD, asdict(self.tiling), self.encoder.key()])
+        settings = asdict(self.tiling)
+        if self.tiling.stain != "any":  # `auto` and `he` give the same tiles, and so share a store
+            del settings["stain"]
+        return content_key([type(self).__name__, _METHOD, settings, self.encoder.key()])
 
     def files_of(self, path: Path) -> list[Path]:
         return slide_files(path)
@@ -124,6 +127,8 @@ def _finished(reading: Reading, batch: _Batch) -> tuple[Path, Extracted | InputE
     if reading.error:
         return reading.path, reading.error
     assert reading.sweep is not None
+    if error := reading.sweep.judge.refusal(reading.path):
+        return reading.path, error
     grid = reading.sweep.grid
     cells = np.concatenate(reading.cells or [np.empty((0, 2), np.int64)])
     return reading.path, Extracted(

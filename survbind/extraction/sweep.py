@@ -7,8 +7,9 @@ import numpy as np
 import torch
 from PIL import Image
 
+from survbind.extraction.judge import Judge
 from survbind.extraction.tiling import Grid
-from survbind.extraction.tissue import has_colour, tissue_share
+from survbind.extraction.tissue import has_colour
 from survbind.io.slide_errors import as_damage
 from survbind.io.slide_levels import Cutter
 
@@ -27,6 +28,7 @@ class Sweep:
 
     Attributes:
         worth_reading: For each row and column, whether the tile could be tissue.
+        judge: Chooses among the tiles that are read.
     """
 
     def __init__(self, grid: Grid) -> None:
@@ -43,6 +45,7 @@ class Sweep:
             self.worth_reading = coloured >= grid.tiling.min_tissue / 3
         else:
             self._picture = np.empty((size[1], size[0], 3), np.uint8)
+        self.judge = Judge(grid, int(self.worth_reading.sum()))
 
     def jobs(self) -> Iterator[Callable[[], Tiles]]:
         """Functions that each give some cells, in reading order, and their uint8 tiles."""
@@ -71,8 +74,7 @@ class Sweep:
             step = max(1, self.grid.level_side // (2 * self._cell))
             small = _resized(np.ascontiguousarray(tiles[:, ::step, ::step]), self._cell)
             self._by_cell(self._picture)[cells[:, 1], cells[:, 0]] = small
-        microns = tiling.microns_per_pixel * tiling.pixels / self.grid.level_side
-        kept = tissue_share(tiles, microns) >= tiling.min_tissue
+        kept = self.judge.keeps(cells, tiles)
         return cells[kept], _resized(tiles if kept.all() else tiles[kept], tiling.pixels)
 
     def _by_cell(self, picture: np.ndarray) -> np.ndarray:

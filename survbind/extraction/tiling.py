@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 
@@ -26,18 +27,23 @@ class Tiling:
         resolution: The level-0 microns a pixel of files that state none, or an absurd one. One
             number, or one for each file name or pattern, as in `{"a.tiff": 0.25, "*.png": 0.5}`.
             It never overrides a sound value in a file.
+        stain: `he` finds tissue by the colours of H&E. `any` finds it by its structure, which suits
+            other stains. `auto` is `he`, but refuses a slide on which the two differ much.
     """
 
     pixels: int = 224
     microns_per_pixel: float = 1.0
     min_tissue: float = 0.25
     resolution: float | dict[str, float] | None = None
+    stain: Literal["auto", "he", "any"] = "auto"
 
     def __post_init__(self) -> None:
         if not 16 <= self.pixels <= 2048:
             raise InputError(f"tiling.pixels is {self.pixels}, and must be from 16 to 2048.")
         if not 0 <= self.min_tissue <= 1:
             raise InputError(f"tiling.min_tissue is {self.min_tissue}, and must be from 0 to 1.")
+        if self.stain not in ("auto", "he", "any"):
+            raise InputError(f"tiling.stain is {self.stain}, and must be auto, he or any.")
         given = self.resolution.values() if isinstance(self.resolution, dict) else [self.resolution]
         settings = [("resolution", value) for value in given if value is not None]
         low, high = SOUND_RESOLUTIONS

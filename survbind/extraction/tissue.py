@@ -7,6 +7,7 @@ how the slide is stored, and a slide with no pyramid is read only once.
 from functools import cache
 
 import numpy as np
+from scipy.ndimage import uniform_filter
 
 # A tile is sampled at 28 x 28 points, in blocks of 4 x 4.
 _BLOCKS, _POINTS = 7, 4
@@ -17,6 +18,11 @@ _STRAY = 2  # points in a block that noise or dust can explain
 _FAINTEST = 5
 # A colour's kind, as the score that a point starts from. Unevenness adds 1, or roughness 2.
 _NEVER, _IF_ROUGH, _IF_UNEVEN, _ALWAYS = range(4)
+# Structure is sought in cells of about a nucleus, which average out a scanner's noise.
+_CELL_MICRONS = 8
+_FAINTEST_TINT = 4
+# In grey levels, on white and more for each level below it, since thick ink is streaky.
+_RELIEF, _RELIEF_BY_DEPTH = 0.45, 0.01
 
 
 def tissue_share(tiles: np.ndarray, microns_per_pixel: float) -> np.ndarray:
@@ -41,6 +47,31 @@ def tissue_share(tiles: np.ndarray, microns_per_pixel: float) -> np.ndarray:
     tissue = kinds + np.maximum(rough * np.uint8(2), uneven) >= _ALWAYS
     in_block = tissue.reshape(count, _POINTS**2, -1).sum(1, dtype=np.uint8)
     return np.interp(in_block, (_STRAY, _POINTS**2 / 2), (0, 1)).mean(1)
+
+
+def structured_share(tiles: np.ndarray, microns_per_pixel: float) -> np.ndarray:
+    """The share of each uint8 `[N, side, side, 3]` tile that has a tint and tissue's structure.
+
+    It holds for any stain, also pale or out of focus, and for tissue under ink.
+    """
+    count, side = tiles.shape[:2]
+    step = min(max(1, round(_CELL_MICRONS / microns_per_pixel)), side // 8)
+    across = side // step
+    rows = tiles[:, : across * step].reshape(count, across, step, side, 3).sum(2, dtype=np.uint16)
+    cells = sum(rows[:, :, i : across * step : step].astype(np.float32) for i in range(step))
+    red, green, blue = np.moveaxis(cells / np.float32(step**2), -1, 0)
+
+    def moved(down: int, right: int) -> np.ndarray:
+        return green[:, 1 + down : across - 1 + down, 1 + right : across - 1 + right]
+
+    # The least over four directions, so that neither a slope nor the edge of a stroke counts.
+    centre, directions = moved(0, 0), ((0, 1), (1, 0), (1, 1), (1, -1))
+    relief = np.min([abs(2 * centre - moved(y, x) - moved(-y, -x)) for y, x in directions], axis=0)
+    needed = _RELIEF + _RELIEF_BY_DEPTH * (255 - centre)
+    tint = np.ptp([red, green, blue], axis=0)[:, 1:-1, 1:-1]
+    # Capped, so that one speck of dust does not stand for its surroundings.
+    structured = uniform_filter(np.minimum(relief / needed, 3), (1, 4, 4)) > 1
+    return (structured & (uniform_filter(tint, (1, 4, 4)) >= _FAINTEST_TINT)).mean((1, 2))
 
 
 def has_colour(overview: np.ndarray) -> np.ndarray:

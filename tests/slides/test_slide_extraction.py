@@ -5,6 +5,7 @@ import threading
 import tracemalloc
 from collections import Counter
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -120,6 +121,7 @@ def test_tiles_that_cannot_be_cut_are_refused(tissue):
         {"microns_per_pixel": 0},
         {"min_tissue": 25},
         {"pixels": 0},
+        {"stain": "ihc"},
     ):
         with pytest.raises(InputError, match=f"tiling.{next(iter(setting))} is"):
             Tiling(**setting)
@@ -158,6 +160,65 @@ def test_pen_marks_are_not_tissue(tissue, ink, blur):
     pixels = np.hstack([tissue, margin.filter(ImageFilter.BoxBlur(blur))])
     result = extract(write_slide(Path("a.svs"), pixels, 1.0), Pixels(56))
     np.testing.assert_array_equal(result.coords, CELLS * 224)
+
+
+def stained(tissue, absorbance, blur=0):
+    """The same section in one dye, which absorbs red, green and blue in these proportions."""
+    dye = np.log(GLASS[1] / tissue[..., 1:2].clip(1))
+    image = Image.fromarray((GLASS * np.exp(-dye * absorbance)).round().astype(np.uint8))
+    return np.asarray(image.filter(ImageFilter.GaussianBlur(blur)))
+
+
+@pytest.mark.parametrize("pyramid", [True, False])
+@pytest.mark.parametrize(
+    ("absorbance", "blur"),
+    [((1.8, 0.6, 1.0), 0), ((2.4, 1.2, 0.2), 0), ((0.2, 0.18, 0.12), 0), ((0.3, 0.5, 0.7), 4)],
+    ids=["green", "blue", "pale", "blurred"],
+)
+def test_another_stain_is_refused_or_kept_and_never_lost(tissue, absorbance, blur, pyramid):
+    pixels = np.hstack([tissue, stained(tissue, absorbance, blur)])
+    path = write_slide(Path("a.svs"), pixels, 1.0, pyramid)
+    refusal = extract(path, Pixels(56))
+    assert isinstance(refusal, InputError)
+    assert "a.svs would lose 50%" in str(refusal) and "`tiling.stain`" in str(refusal)
+    both = sorted(np.vstack([CELLS, CELLS + np.array([4, 0])]).tolist())
+    assert sorted((extract(path, Pixels(56), stain="any").coords // 224).tolist()) == both
+    np.testing.assert_array_equal(extract(path, Pixels(56), stain="he").coords, CELLS * 224)
+    assert len(extract(path, Pixels(56), min_tissue=0).coords) == 32
+
+
+@pytest.mark.parametrize("repeats", [1, 12])
+def test_much_pink_ink_is_refused_or_left_out(tissue, repeats):
+    margin = Image.new("RGB", (672, 896), GLASS)
+    ImageDraw.Draw(margin).line([(150, 0), (500, 450), (200, 896)], (235, 120, 180), 260)
+    pixels = np.hstack([tissue, margin.filter(ImageFilter.BoxBlur(6))])
+    path = write_slide(Path("a.svs"), np.vstack([pixels] * repeats), 1.0, pyramid=False)
+    assert "a.svs has no structure in" in str(extract(path, Pixels(56)))
+    coords = extract(path, Pixels(56), stain="any").coords
+    assert len(coords) == repeats * len(CELLS) and coords[:, 0].max() < 896
+
+
+@pytest.mark.parametrize(
+    "tiling",
+    [
+        {"min_tissue": 0.05},
+        {"min_tissue": 1},
+        {"pixels": 16},
+        {"pixels": 64},
+        {"microns_per_pixel": 0.5},
+        {"microns_per_pixel": 4, "pixels": 32},
+    ],
+)
+def test_plain_tissue_raises_no_doubt_at_any_setting(tissue, tiling):
+    path = write_slide(Path("a.svs"), tissue, 1.0)
+    found, expected = (extract(path, Pixels(56), **tiling, stain=stain) for stain in ("auto", "he"))
+    np.testing.assert_array_equal(found.coords, expected.coords)
+
+
+def test_the_key_of_the_rule_for_he_is_that_of_earlier_releases():
+    encoder = SimpleNamespace(key=lambda: "weights")
+    keys = [SlideExtractor(encoder, Tiling(stain=stain)).key() for stain in ("auto", "he", "any")]
+    assert keys[0] == keys[1] == "de9657d0d98bf2a05aee6433705714f3" != keys[2]
 
 
 def test_purple_tissue_out_of_focus_is_not_taken_for_ink(tissue):
