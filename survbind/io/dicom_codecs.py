@@ -8,7 +8,7 @@ from pydicom import uid
 from pydicom.pixels import get_decoder
 from pydicom.pixels.decoders.base import DecodeRunner
 
-from survbind.io.pictures import require_intact, require_jpeg2000_within
+from survbind.io.pictures import require_intact, require_sound_jpeg2000
 
 PLUGIN = "survbind"
 SYNTAXES = {*uid.JPEGTransferSyntaxes, *uid.JPEGLSTransferSyntaxes, *uid.JPEG2000TransferSyntaxes}
@@ -29,7 +29,7 @@ def decode_frame(frame: bytes, runner: DecodeRunner) -> bytes:
     elif runner.transfer_syntax in uid.JPEGLSTransferSyntaxes:
         pixels = imagecodecs.jpegls_decode(frame)
     else:
-        require_jpeg2000_within(frame, runner.columns, runner.rows)
+        require_sound_jpeg2000(frame, runner.columns, runner.rows)
         pixels = imagecodecs.jpeg2k_decode(frame)
     too_deep = pixels.itemsize > runner.pixel_dtype.itemsize
     if too_deep or pixels.shape[:2] != (runner.rows, runner.columns):

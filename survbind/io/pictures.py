@@ -9,6 +9,7 @@ from PIL import PngImagePlugin
 
 _FRAME_MARKERS = (b"\xff\xc0", b"\xff\xc1", b"\xff\xc2", b"\xff\xc3")
 _J2K_START = b"\xff\x4f\xff\x51"
+_J2K_PRECINCTS, _J2K_RAW_BITS = 0x01, 0x41  # the latter: bypass, or high-throughput coding
 _SIGNS_OF_DAMAGE = ("Corrupt JPEG data", "Premature end")
 _STRAY_BYTES = re.compile(r"(\d+) extraneous bytes before marker 0x(\w\w)")
 
@@ -29,11 +30,23 @@ def require_intact(picture: bytes) -> None:
                 raise OSError(error) from error
 
 
-def require_jpeg2000_within(picture: bytes, width: int, height: int) -> None:
-    """The decoder believes a damaged size, and then takes all the memory that there is."""
-    right, bottom, left, top = struct.unpack_from(">4I", picture, picture.index(_J2K_START) + 8)
+def require_sound_jpeg2000(picture: bytes, width: int, height: int) -> None:
+    """Raise `ValueError` if the image is larger than `width` by `height`, or has a zeroed block."""
+    start = picture.index(_J2K_START)
+    # The decoder believes a damaged size, and then takes all the memory that there is.
+    length, right, bottom, left, top, colours = struct.unpack_from(">H2x4I16xH", picture, start + 4)
     if right - left > width or bottom - top > height:
         raise ValueError("a JPEG 2000 image is larger than its file states")
+    coding = picture.index(b"\xff\x52", start + 4 + length)
+    style, layers, levels, modes = struct.unpack_from(">BxHxB2xB", picture, coding + 4)
+    if style & _J2K_PRECINCTS or modes & _J2K_RAW_BITS:  # these can have any run of zeros
+        return
+    # Arithmetic codes have no long run of zeros, but each empty packet may be one zero.
+    codes = picture[coding:].partition(b"\xff\x93")[2]
+    if b"\xff\xd9" in codes:
+        codes = codes.rpartition(b"\xff\xd9")[0].rstrip(b"\0")
+    if bytes(min(256 + layers * (levels + 1) * colours, len(picture))) in codes:
+        raise ValueError("a JPEG 2000 image has a block of zeros")
 
 
 def _is_padded(jpeg: bytes, complaint: str) -> bool:

@@ -13,7 +13,7 @@ from PIL import Image
 from tifffile import COMPRESSION, PHOTOMETRIC, TIFF
 
 from survbind.errors import InputError
-from survbind.io.pictures import require_intact, require_jpeg2000_within
+from survbind.io.pictures import require_intact, require_sound_jpeg2000
 from survbind.io.slide_errors import CONVERT, damaged, not_colour, require_decodable, truncated
 from survbind.io.slide_jpeg import JpegTiles
 from survbind.io.slide_levels import Decoder, Level, flattened
@@ -159,7 +159,7 @@ class Tiff:
             if page.compression == COMPRESSION.JPEG:
                 require_intact(tables[:-2] + data[2:] if tables else data)
             elif page.compression in _JPEG_2000:
-                require_jpeg2000_within(data, *_chunk_size(page))
+                require_sound_jpeg2000(data, *_chunk_size(page))
             planes.append(page.decode(data, plane, jpegtables=tables)[0][0])
         return np.dstack(planes)
 

@@ -73,7 +73,7 @@ def test_files_of_other_encoders_equal_their_originals(compressed, plain):
     assert error <= (2 if "dcmtk" in compressed else 0)
 
 
-@pytest.mark.parametrize("syntax", list(FRAMES)[:-1], ids=lambda syntax: syntax.keyword)
+@pytest.mark.parametrize("syntax", FRAMES, ids=lambda syntax: syntax.keyword)
 def test_a_zeroed_block_in_a_frame_is_refused(syntax):
     path, _ = dicom(syntax, overwritten(FRAMES[syntax], 2048, bytes(512)))
     with pytest.raises(InputError, match=r"image\.dcm is truncated or damaged"):
@@ -94,6 +94,14 @@ def test_a_damaged_frame_header_is_refused(syntax, marker, offset, new, cause):
     path, _ = dicom(syntax, overwritten(frame, frame.index(marker) + offset, new))
     with pytest.raises(InputError, match=f"damaged.*{cause}"):
         read_radiograph(path, 32)
+
+
+@pytest.mark.parametrize("pixels", [0 * DEEP, np.where(DEEP > 3900, DEEP, 0)])
+def test_the_empty_packets_of_a_blank_jpeg_2000_are_no_damage(pixels):
+    layers = [*range(90, 1, -1), 0]
+    Image.fromarray(pixels).save("a.j2k", quality_layers=layers, tile_size=(64, 64))
+    path, _ = dicom(uid.JPEG2000Lossless, Path("a.j2k").read_bytes() + bytes(1024))
+    np.testing.assert_array_equal(decoded(path), pixels)
 
 
 def test_a_frame_deeper_than_its_header_is_not_cut_to_fit():
