@@ -59,7 +59,7 @@ def structured_share(tiles: np.ndarray, microns_per_pixel: float) -> np.ndarray:
     across = side // step
     rows = tiles[:, : across * step].reshape(count, across, step, side, 3).sum(2, dtype=np.uint16)
     cells = sum(rows[:, :, i : across * step : step].astype(np.float32) for i in range(step))
-    red, green, blue = np.moveaxis(cells / np.float32(step**2), -1, 0)
+    red, green, blue = np.moveaxis(np.asarray(cells) / step**2, -1, 0)
 
     def moved(down: int, right: int) -> np.ndarray:
         return green[:, 1 + down : across - 1 + down, 1 + right : across - 1 + right]
