@@ -3,7 +3,6 @@
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
 
 from survbind.errors import InputError
 from survbind.extraction.tiling import Grid
@@ -13,27 +12,7 @@ from survbind.extraction.tissue import has_colour, structured_share, tissue_shar
 _COLOURED, _STRUCTURED, _EVEN = 0.25, 0.35, 0.2
 _MOST_DOUBTFUL, _FEWEST_DOUBTFUL = 0.25, 4  # a share of the tissue, and tiles that dust can explain
 _SMALL_SLIDE, _SAMPLING = 256, 8
-_EDGE_PIXELS = 56
-
-
-def require_covered(grid: Grid) -> None:
-    """Refuse a small slide with much of its tissue in the strips that no whole tile fits in."""
-    x, y, width, height = grid.slide.bounds
-    if grid.columns * grid.rows * grid.side**2 > (1 - _MOST_DOUBTFUL) * width * height:
-        return
-    side, scale = _EDGE_PIXELS, _EDGE_PIXELS / grid.side
-    picture = Image.new("RGB", ((grid.columns + 1) * side, (grid.rows + 1) * side), "white")
-    picture.paste(grid.slide.read((x, y, width, height), (int(width * scale), int(height * scale))))
-    tiles = np.asarray(picture).reshape(grid.rows + 1, side, -1, side, 3).swapaxes(1, 2)
-    microns = grid.slide.microns_per_pixel / scale
-    shares = np.array([tissue_share(np.ascontiguousarray(row), microns) for row in tiles])
-    lost = shares.sum() - shares[:-1, :-1].sum()
-    if lost > max(_COLOURED, _MOST_DOUBTFUL * shares.sum()):
-        raise InputError(
-            f"{grid.slide.path} would lose {lost / shares.sum():.0%} of its tissue at its right "
-            "and bottom edges, where no whole tile fits. Lower `tiling.microns_per_pixel` or "
-            f"`tiling.pixels`, or pad it with white to a multiple of {grid.side} pixels a side."
-        )
+_THROUGHOUT = 0.9
 
 
 class Judge:
@@ -76,11 +55,13 @@ class Judge:
                 "which lacks the colours of H&E: it has another stain, is pale or blurred, or lies "
                 "under ink. Set `tiling.stain` to `any` to keep it, or to `he` to leave it out."
             )
-        if even >= max(_FEWEST_DOUBTFUL * self._sampling, _MOST_DOUBTFUL * coloured):
+        # Ink lies beside tissue. A slide that is even throughout is the tissue itself.
+        least = max(_FEWEST_DOUBTFUL * self._sampling, _MOST_DOUBTFUL * coloured)
+        if least <= even < _THROUGHOUT * coloured:
             return InputError(
-                f"{path} has no structure in {min(even / coloured, 1):.0%} of what has tissue's "
-                "colour: it has pink ink or colloid, or is far out of focus. Set `tiling.stain` to "
-                "`any` to leave that out, or to `he` to keep it."
+                f"{path} has no structure in {even / coloured:.0%} of what has tissue's "
+                "colour: it has pink ink or colloid, or is partly out of focus. Set `tiling.stain` "
+                "to `any` to leave that out, or to `he` to keep it."
             )
         return None
 

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from PIL import Image
 
-from survbind.extraction.judge import Judge, require_covered
+from survbind.extraction.judge import Judge
 from survbind.extraction.tiling import Grid
 from survbind.extraction.tissue import has_colour
 from survbind.io.slide_errors import as_damage
@@ -32,7 +32,6 @@ class Sweep:
     """
 
     def __init__(self, grid: Grid) -> None:
-        require_covered(grid)
         self.grid = grid
         self._cell = int(np.clip(_THUMBNAIL_SIDE // max(grid.columns, grid.rows), 4, 56))
         size = grid.columns * self._cell, grid.rows * self._cell

@@ -1,6 +1,5 @@
 import gc
 import os
-import re
 import shutil
 import threading
 import tracemalloc
@@ -112,18 +111,6 @@ def test_a_resolution_is_never_guessed_and_never_overridden(tissue, stated, caus
         assert extract(path, resolution=given).attributes["patch_size_level0"] == 448
     sound = write_slide(Path("b.tiff"), tissue, 1.0)
     assert extract(sound, resolution=0.5).attributes["patch_size_level0"] == 224
-
-
-def test_a_small_picture_does_not_lose_its_tissue_to_its_edges(tissue):
-    crop = tissue[250:650, 250:650]
-    refusal = str(extract(write_slide(Path("a.svs"), crop, 1.0)))
-    lost = re.search(r"a\.svs would lose (\d+)% of its tissue at its right", refusal)
-    assert int(lost[1]) == pytest.approx(100 * (1 - (224 / 400) ** 2), abs=3)
-    padded = np.pad(crop, [(0, 48), (0, 48), (0, 0)], constant_values=255)
-    assert len(extract(write_slide(Path("a.svs"), padded, 1.0)).coords) == 4
-    crop = crop.copy()
-    crop[224:] = crop[:, 224:] = GLASS
-    assert len(extract(write_slide(Path("a.svs"), crop, 1.0)).coords) == 1
 
 
 def test_tiles_that_cannot_be_cut_are_refused(tissue):
