@@ -11,7 +11,7 @@ import torch
 
 import survbind
 from survbind.data.chest.boxes import read_boxes
-from survbind.study.trained import Trained
+from survbind.study.trained import Stored
 from survbind.synthetic import generate_chest_cohort
 
 out = Path(sys.argv[1] if len(sys.argv) > 1 else "runs/chest-benchmark")
@@ -27,7 +27,7 @@ print(f"mean IoU {run.metrics['iou']['value']:.3f}")
 boxes = read_boxes(out / "cohort/boxes.csv", [out / "cohort" / image for image in table["image"]])
 training, tested = boxes[:260], boxes[300:]
 hidden = np.random.default_rng(0).random(tested.shape[:2]) < 7 / 29
-completer = Trained.load(out / "fused/model").folds[0].model.network.completer.eval()
+completer = Stored(out / "fused/model").load().folds[0].model.network.completer.eval()
 with torch.no_grad():
     filled = completer(torch.from_numpy(np.where(hidden[..., None], np.nan, tested))).numpy()
 errors = [np.abs(guess - tested)[hidden].mean() for guess in (filled, training.mean(axis=0))]

@@ -10,6 +10,7 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
+from survbind import cautions
 from survbind.errors import InputError
 
 if TYPE_CHECKING:
@@ -40,7 +41,7 @@ def fit(
 def crossval(
     *configs: Layer, out: str | Path | None = None, overrides: Overrides | None = None
 ) -> Result:
-    """Cross-validate by patient. The arguments are those of `fit`."""
+    """Cross-validate by patient, then fit one model to everyone. Arguments are as for `fit`."""
     return _call("crossval", configs, {"out": out, **(overrides or {})})
 
 
@@ -161,16 +162,27 @@ def run_command(
     command: str, arguments: Sequence[str], layers: Sequence[dict[str, Any]] = ()
 ) -> Any:
     """Run a command that takes a config. Under DDP, only the first process gets a result."""
-    from survbind.study.config import Config
     from survbind.study.console import quieten_lightning
-    from survbind.study.schema import APPLYING_COMMANDS, TRAINING_COMMANDS
+    from survbind.study.termination import reporting_signals
 
     quieten_lightning()
+    resumes = command in ("fit", "crossval", "compare", "extract")
+    with reporting_signals(resumes), cautions.recording():
+        return _dispatch(command, arguments, layers)
+
+
+def _dispatch(command: str, arguments: Sequence[str], layers: Sequence[dict[str, Any]]) -> Any:
+    from survbind.study.config import Config
+    from survbind.study.idle_settings import check_settings
+    from survbind.study.schema import APPLYING_COMMANDS, TRAINING_COMMANDS
+
     if command == "explain":
         return resolve_name("survbind.study.explaining:explain")(arguments, layers)
     if command in APPLYING_COMMANDS:
         return resolve_name("survbind.study.applying:apply")(command, arguments, layers)
     config = Config.parse(command, arguments, layers)
+    if command != "check":  # which lists this among its findings
+        check_settings(command, config)
     if command in TRAINING_COMMANDS:
         return resolve_name("survbind.study.training:train")(command, config)
     module = {"check": "checking", "compare": "comparing", "extract": "extracting"}[command]

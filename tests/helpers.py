@@ -3,6 +3,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import yaml
+from bs4 import BeautifulSoup
 
 ROOT = Path(__file__).parent.parent
 CONFIGS = ROOT / "lightning_configs"
@@ -68,3 +69,35 @@ def tied_outcomes(count, seed=0):
     table = pd.DataFrame({"time": np.minimum(death, follow_up), "event": death <= follow_up})
     survival = {f"survival_{t}": np.exp(-t / 12 * np.exp(0.8 * risk)) for t in (3, 8, 15)}
     return table.assign(risk=risk, **survival)
+
+
+def columns_config(table, horizons=(365,), **modalities):
+    """A config of table columns alone. Each modality is given as the arguments of `Columns`."""
+    modalities = {name: of_class("data.Columns", **own) for name, own in modalities.items()}
+    data = {"table": str(table), "modalities": modalities, "horizons": list(horizons)}
+    return {"data": data, "trainer": {"accelerator": "cpu"}}
+
+
+def simulated_table(count=300, seed=0):
+    """Survival that depends on `ldh` and `stage`, and on neither `age` nor `sex`."""
+    random = np.random.default_rng(seed)
+    ldh, stage = random.standard_normal(count), random.integers(3, size=count)
+    death = random.exponential(1500 / np.exp(ldh + 0.4 * stage))
+    end = random.uniform(600, 2500, count)
+    columns = {
+        "patient_id": [f"S{seed}-{row:04}" for row in range(count)],
+        "time": np.ceil(np.minimum(death, end)),
+        "event": (death <= end).astype(int),
+        "age": random.normal(60, 10, count).round(1),
+        "sex": random.choice(["F", "M"], count),
+        "stage": np.array(["I", "II", "III"], object)[stage],
+        "ldh": (250 + 40 * ldh).round(),
+        "crp": random.gamma(2, 20, count).round(1),
+    }
+    return pd.DataFrame(columns)
+
+
+def verdict(run):
+    """The text of the verdict on a run's page."""
+    page = BeautifulSoup((run.directory / "report.html").read_text("utf-8"), "html.parser")
+    return " ".join(page.find(id="verdict").get_text().split())

@@ -150,8 +150,8 @@ def test_another_endpoint_in_a_whole_side_table_is_refused(table):
     assert [found.split("'")[1] for found in survbind.check(config).problems] == names[3:]
 
 
-def test_a_run_warns_of_record_numbers_and_inputs_named_like_outcomes(table, caplog):
-    table = table.rename(columns={"sex": "tumor_status"}).assign(patient_id=table.index + 4810000)
+def test_a_run_warns_of_inputs_named_like_outcomes(table, caplog):
+    table = table.rename(columns={"sex": "tumor_status"})
     config = study(table, categorical=["tumor_status"], use=["clinical"])
     survbind.fit(config, overrides={"trainer.max_epochs": 1})
-    assert "may be record numbers" in caplog.text and "named like an outcome" in caplog.text
+    assert "named like an outcome" in caplog.text

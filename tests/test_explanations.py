@@ -68,7 +68,7 @@ def log_hazard_ratio(model, patients):
     """From the predicted curves alone: the mean over the intervals that the network has."""
     curves, edges = model.predict(patients).curves, model.readout.edges
     ratio = np.log(curves.rates / reference_curves(model).rates)
-    return ratio[:, interval_of(curves.edges, edges[1:])].mean(axis=1)
+    return pd.DataFrame(ratio.T).groupby(interval_of(edges, curves.edges[1:])).mean().mean()
 
 
 def weights(folder, patient, kind="items"):
@@ -203,7 +203,8 @@ def test_sections_words_and_columns_are_those_of_the_patient(cohort, fit_run):
 
     model, patients = opened(fit_run)
     words = weights(folder, table.patient_id, "words").query("modality == 'report'")
-    term = next(t for t in model.linear.terms if t.modality == "report" and hasattr(t, "rarity"))
+    terms = model.averaged_linear().terms
+    term = next(t for t in terms if t.modality == "report" and hasattr(t, "rarity"))
     features = term.features(patients.take(np.array([table.name])).inputs["report"])[0]
     each = model.readout.blend.weights[0] * (features - term.centre) * term.weights[:, 0]
     np.testing.assert_allclose(np.sort(words.contribution), np.sort(each[features > 0]))
@@ -212,13 +213,14 @@ def test_sections_words_and_columns_are_those_of_the_patient(cohort, fit_run):
 
 @pytest.fixture(scope="module")
 def awkward(tmp_path_factory, cohort, crossval_run):
-    """New patients, explained by the ensemble of the folds."""
+    """New patients, with ids and cells that a browser or a spreadsheet would run."""
     folder = tmp_path_factory.mktemp("awkward")
     ids = [SCRIPT, "=1+1", "../a", "../A", "ü" * 300]
     table = portable_table(cohort)[:5].assign(patient_id=ids, notes=f"={SCRIPT} $x$", sex=SCRIPT)
     table = save_table(table.drop(columns=["time", "event"]), folder / "new.csv")
-    predicted = survbind.predict(crossval_run.directory, table, folder / "predicted").predictions
-    return survbind.explain(crossval_run.directory, table, folder / "why"), ids, predicted
+    allowed = {"data.allow_missing": ["sex"]}
+    predicted = survbind.predict(crossval_run, table, folder / "predicted", allowed).predictions
+    return survbind.explain(crossval_run, table, folder / "why", allowed), ids, predicted
 
 
 def test_any_id_gets_its_own_files_and_text_stays_text(awkward):

@@ -2,6 +2,7 @@
 
 import resource
 import signal
+from itertools import count
 from pathlib import Path
 
 import pandas as pd
@@ -13,6 +14,7 @@ from processes import finish, start
 import survbind
 from survbind import InputError
 from survbind.cli.main import main
+from survbind.study.directory import RunDirectory
 
 EPOCHS = 4
 
@@ -33,7 +35,7 @@ def epochs_run():
     return epochs
 
 
-@pytest.mark.parametrize(("command", "models"), [("fit", 1), ("crossval", 2), ("compare", 2)])
+@pytest.mark.parametrize(("command", "models"), [("fit", 1), ("crossval", 3), ("compare", 2)])
 def test_a_killed_run_resumes_to_the_same_result(study, command, models):
     in_last_models_third_epoch = str((models - 1) * EPOCHS + 3)
     finish(start(command, "--config", study, KILL_IN=in_last_models_third_epoch), -signal.SIGKILL)
@@ -78,3 +80,62 @@ def test_another_tools_folder_is_left_alone(study):
     Path("run/run.json").write_text('{"finished": false}')
     with pytest.raises(InputError, match="not a run directory"):
         survbind.fit(study, out="run", overrides={"overwrite": True})
+
+
+@pytest.mark.parametrize("devices", [1, 2])
+def test_sigterm_exits_with_143_and_says_how_to_resume(study, devices):
+    command = ["fit", "--config", study, "--out=run", f"--trainer.devices={devices}"]
+    stopped = {"KILL_IN": "3", "KILL_WITH": "SIGTERM"}
+    output = finish(start(*command, **stopped), 143)
+    assert "Run the same command again to resume" in output and "Traceback" not in output
+    assert not Path("run/model").exists()
+    assert "Resuming" in finish(start(*command))
+    assert Path("run/model/model.json").exists()
+
+
+def test_ctrl_c_in_training_exits_with_130(study):
+    output = finish(start("fit", "--config", study, KILL_IN="2", KILL_WITH="SIGINT"), 130)
+    assert "The same command goes on" in output
+
+
+def test_overwriting_keeps_the_finished_run_until_the_new_one_is_whole(study):
+    def contents():
+        files = (file for file in Path("run").glob("[!.]*/*") if file.is_file())
+        return {file: file.read_bytes() for file in [*files, Path("run/predictions.csv")]}
+
+    first = survbind.fit(study, out="run")
+    before, command = contents(), ["fit", "-c", study, "--out=run", "--seed_everything=1"]
+    epochs_run()
+    finish(start(*command, "--overwrite", KILL_IN="3"), -signal.SIGKILL)
+    assert contents() == before
+    assert survbind.test("run", out="tested").metrics == first.metrics
+    epochs_run()
+
+    assert main([*command, "--overwrite"]) == 0
+    assert epochs_run() == [2, 3]
+    assert contents().keys() == before.keys() and contents() != before
+    assert not Path("run/.next").exists()
+
+
+@pytest.mark.parametrize("renames", [1, 12, 16])
+def test_a_run_that_is_cut_off_as_it_replaces_another_is_not_lost(study, monkeypatch, renames):
+    survbind.fit(study, out="run")
+    expected = survbind.fit(study, out="other", overrides={"seed_everything": 1}).metrics
+    move_up, replace, done = RunDirectory._move_up, Path.replace, count()
+
+    def failing(source, target):
+        if next(done) == renames:
+            raise OSError("cut off")
+        return replace(source, target)
+
+    def cut_off(directory):
+        monkeypatch.setattr(Path, "replace", failing)
+        move_up(directory)
+
+    monkeypatch.setattr(RunDirectory, "_move_up", cut_off)
+    with pytest.raises(OSError, match="cut off"):
+        survbind.fit(study, out="run", overrides={"seed_everything": 1, "overwrite": True})
+    monkeypatch.setattr(RunDirectory, "_move_up", move_up)
+    with pytest.raises(InputError, match="finished run"):
+        survbind.fit(study, out="run")
+    assert survbind.test("run").metrics == expected

@@ -10,6 +10,7 @@ from torch.nn.functional import cosine_similarity
 from survbind.models import Objective
 from survbind.models.survbind.alignment import Alignment, PairQueue
 from survbind.models.survbind.objective import Targets
+from survbind.survival.grid import exposure, interval_of
 
 EDGES = np.array([0, 2, 5, 9, 20.0])
 TIME = np.array([0, 1, 2, 4, 6, 9, 15, 30.0] * 2)
@@ -19,7 +20,8 @@ INTERVAL = [0, 0, 0, 1, 2, 2, 3, 3] * 2
 
 def targets(rows=slice(None)):
     time, event = TIME[rows], EVENT[rows]
-    return Targets.on_grid(EDGES, time, event, np.zeros(len(time)), np.zeros(len(time), bool))
+    observed, nothing = exposure(EDGES, time) / np.diff(EDGES), np.zeros(len(time))
+    return Targets.of(interval_of(EDGES, time), event, observed, nothing, nothing > 0)
 
 
 def dying_in(hazard, interval):

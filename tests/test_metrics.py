@@ -112,7 +112,7 @@ def test_follow_up_that_is_cut_at_the_horizon_is_scored_there():
     ours, expected = score(cut, resamples=0), score(whole, resamples=0)
     for name in ("brier_15", "auc_15", "calibration_slope_15", "integrated_brier"):
         assert ours[name]["value"] == close(expected[name]["value"])
-    assert default_horizons(np.array([3, 9, 28, 28, 28]), "days") == [9, 28]
+    assert default_horizons(np.array([3, 9, 9, 28, 28, 28, 28, 28]), "days") == [9, 28]
 
 
 def test_repeating_a_patient_in_more_folds_narrows_no_interval():

@@ -11,7 +11,8 @@ from helpers import config_for, numbers, portable_table, save_table
 
 import survbind
 from survbind import InputError
-from survbind.data.respelling import rough_ranges
+from survbind.data.patients import Records
+from survbind.data.screening import describe_columns
 from survbind.io.durations import read_durations
 from survbind.io.numbers import gap_codes
 from survbind.io.tables import table_from
@@ -36,14 +37,17 @@ def test_other_units_or_codes_are_refused(fit_run, new, caplog, column, change, 
     new[column] = change(new[column])
     with pytest.raises(InputError, match=f"row 2, column '{column}'.*{message}"):
         survbind.predict(fit_run, save_table(new), out="all")
-    # One patient may just be unusual.
-    survbind.predict(fit_run, save_table(new[:1]), out="one")
+    # One patient may just be unusual, but an unknown category cannot be scored unasked.
+    allowed = {"data.allow_missing": ["sex"]} if column == "sex" else {}
+    survbind.predict(fit_run, save_table(new[:1]), "one", allowed)
     assert f"row 2, column '{column}':" in caplog.text
 
 
 def test_a_stored_range_is_no_patients_value():
-    values = np.array([[31, -0.37, 1], [94, 2.6, np.nan], *[[50, 0, np.nan]] * 3], np.float32)
-    assert rough_ranges(values) == [[30, 100], [-0.4, 3], []]
+    columns = [[1, *range(31, 60, 2), 940], [-0.37] * 8 + [2.6] * 9, [7] * 14 + [1] * 3]
+    values = np.array([*columns, [3] * 4 + [np.nan] * 13], np.float32).T
+    schema = describe_columns(Records(values, np.empty((17, 0), int), np.ones(17, bool)))
+    assert schema["ranges"] == [[30, 60], [-0.4, 3], [7, 7], []]
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ import survbind
 from survbind import InputError
 from survbind.cli.main import main
 from survbind.data.modalities.text import count_terms
-from survbind.study.trained import Trained
+from survbind.study.trained import Stored
 
 
 def assert_same(first, second):
@@ -64,26 +64,27 @@ def test_a_checkpoint_predicts_as_its_run_does(fit_run):
     assert_same(fit_run.predictions, pd.read_csv("runs/test/predictions.csv"))
 
 
-def test_a_prediction_does_not_depend_on_who_else_is_in_the_table(crossval_run, cohort):
+def test_a_prediction_does_not_depend_on_who_else_is_in_the_table(crossval_run, cohort, bert):
     table = portable_table(cohort).drop(columns=["time", "event"])
     everyone = survbind.predict(crossval_run.directory, save_table(table), "all")
     assert everyone.predictions.time.isna().all()
     shutil.copytree(crossval_run.directory / "model", "shared_model")
+    with pytest.raises(InputError, match="Put it there"):
+        survbind.predict("shared_model", "table.csv")
+    shutil.copytree(bert, bert.name)
     for rows in ([7], [90, 3, 41]):
         few = survbind.predict("shared_model", save_table(table.iloc[rows]))
         assert_same(few.predictions, everyone.predictions)
     assert not list(Path("shared_model").rglob("*.csv"))
 
 
-def test_the_ensemble_is_the_mean_curve_of_its_folds(crossval_run):
-    ensemble, each = survbind.predict(crossval_run.directory, out="all").predictions, []
-    shutil.copytree(crossval_run.directory, "one")
-    trained = Trained.load(Path("one/model"))
-    for fold in list(trained.folds):
-        trained.folds = [fold]
-        trained.save(Path("one/model"))
-        each.append(survbind.predict("one").predictions.survival_900)
-    np.testing.assert_allclose(ensemble.survival_900, np.mean(each, axis=0))
+def test_crossval_exports_the_model_that_fit_makes_of_everyone(crossval_run, config):
+    everyone = survbind.fit(config).directory
+    for name in ("weights-0.safetensors", "baselines-0.safetensors"):
+        assert (crossval_run.directory / "model" / name).read_bytes() == (
+            everyone / "model" / name
+        ).read_bytes()
+    assert len(list((crossval_run.directory / "model").iterdir())) == 3
 
 
 def test_whole_modalities_may_be_absent(crossval_run, cohort, caplog):
@@ -129,7 +130,7 @@ def test_validate_scores_the_inner_split_or_the_users_own(fit_run, cohort, confi
     run = survbind.fit(config, overrides={"data.table": save_table(table), "data.split": "split"})
     own = survbind.validate(run.directory).predictions
     assert own.patient_id.tolist() == table.patient_id[:30].tolist()
-    assert not Trained.load(run.directory / "model").saw(own.patient_id).any()
+    assert not Stored(run.directory / "private").roster.saw(own.patient_id).any()
 
 
 def test_the_model_folder_holds_no_name_id_or_queue(cohort, config):

@@ -69,7 +69,7 @@ def test_long_bags_pool_in_place_as_they_do_packed(architecture):
     assert loose.pieces
     layout = {"kind": "features", "width": 80, "side": None, "hub": False}
     encoder = ModalityEncoder(3, layout, architecture).eval()
-    encoder.fit(loose.vectors.numpy(), 400)
+    encoder.fit(loose.vectors.numpy(), loose.vectors.numpy().mean(axis=0), 400)
     results = []
     for given in (loose, PackedBags(loose.vectors, loose.owner, loose.present)):
         output = encoder(given)

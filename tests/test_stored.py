@@ -66,3 +66,26 @@ def test_the_tags_that_stored_weights_are_indexed_by_stay_in_place():
         "support_devices degenerative curvature hyperinflation low_volumes granuloma aorta "
         "surgery left right"
     )
+
+
+@pytest.mark.parametrize("command", ["test", "validate", "predict"])
+@pytest.mark.parametrize("run", ["crossval", "fit", "chest"])
+def test_a_stored_run_scores_and_predicts_as_it_did(run, command):
+    shutil.unpack_archive("runs.tar.xz", ".", filter="data")
+    assert main([command, f"--run={run}", "--out=out", "--trainer.accelerator=cpu"]) == 0
+    found, expected = pd.read_csv("out/predictions.csv"), pd.read_csv(f"{run}-{command}.csv")
+    pd.testing.assert_frame_equal(found, expected, rtol=1e-4, atol=1e-5)
+
+
+def test_a_stored_checkpoint_predicts_and_a_stored_fold_explains(capsys):
+    shutil.unpack_archive("runs.tar.xz", ".", filter="data")
+    checkpoint = ["--config=fit/config.yaml", "--ckpt_path=fit/checkpoints/last.ckpt"]
+    assert main(["predict", *checkpoint, "--out=out"]) == 0
+    found, expected = pd.read_csv("out/predictions.csv"), pd.read_csv("fit-predict.csv")
+    pd.testing.assert_frame_equal(found, expected, rtol=1e-4, atol=1e-5)
+    assert main(["fit", *checkpoint, "--out=further"]) == 2
+    assert "earlier format" in capsys.readouterr().err
+
+    scored = pd.read_csv("crossval/predictions.csv").iloc[0]
+    assert main(["explain", "--run=crossval", f"--patients={scored.patient_id}", "--out=why"]) == 0
+    assert pd.read_csv("why/explanations.csv").risk.item() == pytest.approx(scored.risk, rel=1e-4)

@@ -74,11 +74,12 @@ def test_with_no_login_aggregates_alone_are_logged_offline(cohort, config, tmp_p
             b"secret.csv",
             b"clinic-",
             b"trained",
+            str(tmp_path).lower().encode(),
         ):
             assert secret not in sent
 
     assert len(groups) == 1
-    assert set(logged) == {"run-fold-0", "run-fold-1", "run-summary"}
+    assert set(logged) == {"run-fold-0", "run-fold-1", "run-all", "run-summary"}
     losses = {f"train/{name}" for name in ("loss", "censored", "disambiguation", "alignment")}
     scores = {"test/c_index", "test/brier_365", "test/kaplan_meier_table", "test/calibration_table"}
     assert losses | scores | {"validation/c_index"} <= set(logged["run-fold-0"])

@@ -9,14 +9,14 @@ from lightning import Callback
 
 
 class Killer(Callback):
-    """Notes each epoch in `epochs.log`, and dies in the middle of epoch number $KILL_IN."""
+    """Notes each epoch in `epochs.log`, and gets $KILL_WITH within epoch number $KILL_IN."""
 
     def on_train_batch_end(self, trainer, module, outputs, batch, index):
-        if index == 0:
+        if index == 0 and trainer.is_global_zero:
             with Path("epochs.log").open("a") as log:
                 print(trainer.current_epoch, file=log)
             if str(len(Path("epochs.log").read_text().split())) == os.environ.get("KILL_IN"):
-                os.kill(os.getpid(), signal.SIGKILL)
+                os.kill(os.getpid(), getattr(signal, os.environ.get("KILL_WITH", "SIGKILL")))
 
 
 class FirstGradients(Callback):

@@ -32,11 +32,12 @@ def reference_curves(model: SurvBind) -> Curves:
     network = np.broadcast_to(
         model.readout.centre, (1, model.members, len(model.readout.edges) - 1)
     )
-    return model.readout.curves(np.zeros((1, 1 + model.members)), network)
+    return model.readout.curves(np.zeros((1, 1, 1)), network)
 
 
 def _of_one_model(model: SurvBind, patients: Patients) -> list[dict[str, Parts]]:
     linear_weight, network_weight = model.readout.path_weights()
+    linear = model.averaged_linear()
     found: list[dict[str, Parts]] = [{} for _ in range(len(patients))]
     for batch in Batches(patients):
         tracer = Tracer(model, batch)
@@ -44,7 +45,7 @@ def _of_one_model(model: SurvBind, patients: Patients) -> list[dict[str, Parts]]
             for patient, traced in tracer.trace(name, integrate=network_weight != 0):
                 own = patients.inputs[name].take(np.array([patient]))
                 parts = found[patient][name] = Parts.zeros(_items(own))
-                for term in (term for term in model.linear.terms if term.modality == name):
+                for term in (term for term in linear.terms if term.modality == name):
                     add_term(parts, term, own, linear_weight)
 
                 # The rest is the effect at the start of the path, where all vectors are alike.

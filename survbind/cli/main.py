@@ -20,7 +20,7 @@ from survbind.study.starting import init
 _MODELS = ("survbind", "mranet")
 _CONFIGURED = {
     "fit": "train one model, and score the test split if there is one",
-    "crossval": "cross-validate by patient; the run predicts as the ensemble of its folds",
+    "crossval": "cross-validate by patient, then fit one model to everyone",
     "compare": "run baselines and ablations on the same folds, into one table",
     "extract": "turn raw slides, scans and texts into features, and nothing else",
     "check": "list every problem of a table and its files, and train nothing",
@@ -146,6 +146,8 @@ def _simulate(options: argparse.Namespace) -> None:
     from survbind.synthetic import generate_chest_cohort, generate_cohort
 
     arguments = options.directory, options.patients, options.seed
+    if options.chest and options.signal != "linear":
+        raise InputError("--signal shapes simulated slides, and --chest has none. Remove it.")
     if options.chest:
         print(generate_chest_cohort(*arguments).table)
     else:

@@ -1,17 +1,15 @@
 """Leaving out what was not yet known when a patient's time starts to count."""
 
-import logging
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from survbind import problems
+from survbind.cautions import caution
 from survbind.io.dates import looks_like_dates
 from survbind.io.tables import Table
 from survbind.io.timeline import Timeline
-
-log = logging.getLogger(__name__)
 
 
 @dataclass
@@ -37,7 +35,8 @@ class Cutoff:
         column = self.acquired[name]
         table = own if column in own else main
         if not self.labelled and not self._is_dated(table.whole, column, main.whole):
-            log.warning("%s has no dates for '%s', so all of it is used.", main.path, name)
+            found = f"has no dates for '{name}', so all of it is used."
+            caution(f"{main.path} {found}", f"The table {found}")
             return late
         with problems.step():
             elapsed = self.timeline.elapsed(table, column, main)
@@ -45,10 +44,10 @@ class Cutoff:
             self.counts[name] = int(late.sum())
             if late.any():
                 undated = (late & np.isnan(elapsed)).sum()
-                log.warning(
-                    "%s: %d of %d are left out, as %d were acquired after %s and %d have no date.",
-                    *(name, late.sum(), has.sum(), late.sum() - undated),
-                    *("the landmark" if self.landmark else "baseline", undated),
+                cutoff = "the landmark" if self.landmark else "baseline"
+                caution(
+                    f"{name}: {late.sum()} of {has.sum()} are left out, as {late.sum() - undated} "
+                    f"were acquired after {cutoff} and {undated} have no date."
                 )
         return late
 

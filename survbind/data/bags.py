@@ -99,6 +99,11 @@ class Bags:
     def on_cpu(self) -> bool:
         return isinstance(self.vectors, StoredVectors) or self.vectors.is_cpu
 
+    @property
+    def centre(self) -> np.ndarray:
+        """The mean of the bags' means. A mean of all vectors beside it could single out a bag."""
+        return self.means[self.present].mean(axis=0, dtype=np.float64)
+
     def take(self, rows: np.ndarray) -> Bags:
         return replace(
             self, starts=self.starts[rows], lengths=self.lengths[rows], means=self.means[rows]

@@ -2,21 +2,24 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import torch
 from lightning import LightningDataModule
 
 from survbind import problems
 from survbind.data.acquisition import Cutoff
-from survbind.data.cohort import Cohort
+from survbind.data.cohort import ROW_NUMBER, Cohort, loose_id
 from survbind.data.horizons import default_horizons
-from survbind.data.modalities import Schema
+from survbind.data.loading import CodedPatients, Sources
+from survbind.data.modalities import Modality, Schema
 from survbind.data.patients import Patients
+from survbind.data.screening import describe_columns
 from survbind.data.splits import PARTS, Split, assign_folds, parts_of, placed
 from survbind.encoders import FeatureStore
 from survbind.errors import InputError, suggestion
@@ -24,6 +27,7 @@ from survbind.io.dates import DateOrder
 from survbind.io.durations import TimeUnit
 from survbind.io.outcomes import Endpoint, Outcomes
 from survbind.io.patterns import ID
+from survbind.io.tables import column_key
 from survbind.io.timeline import Timeline
 
 
@@ -32,7 +36,7 @@ class TableDataModule(LightningDataModule, ABC):
 
     Args:
         table: CSV, TSV, Excel or Parquet. Paths in it are relative to it.
-        id: The column of patient ids.
+        id: The column of patient ids. With null, each row is a patient, numbered from 1.
         time: The column of times to the event or the last follow-up, or of their dates. Of several,
             such as the date of death and that of the last visit, a row takes the first it fills.
         event: The column in which 1 means that the event happened, and 0 that it did not. With
@@ -56,12 +60,17 @@ class TableDataModule(LightningDataModule, ABC):
         landmark: Predict from this time after baseline, for the patients still followed then.
         files: Columns to add to the table, each from patterns such as `slides/{id}*.svs`.
         allow_shared_files: Go on although two patients have the same file.
+        allow_missing: Columns, or whole modalities, that new patients may be scored without: where
+            one is absent, empty for everyone, or has a category that the model does not know.
     """
+
+    modalities: Mapping[str, Modality]
+    use: list[str]
 
     def __init__(
         self,
         table: str | Path | None = None,
-        id: str = "patient_id",
+        id: str | None = "patient_id",
         time: list[str] | str | None = "time",
         event: str | None = "event",
         event_values: list[bool | int | str] | None = None,
@@ -82,6 +91,7 @@ class TableDataModule(LightningDataModule, ABC):
         landmark: float | None = None,
         files: dict[str, list[str] | str] | None = None,
         allow_shared_files: bool = False,
+        allow_missing: list[str] | None = None,
     ) -> None:
         super().__init__()
         if table is None:
@@ -97,9 +107,11 @@ class TableDataModule(LightningDataModule, ABC):
             raise InputError(f"The pattern {bare[0]} needs {ID}, as in slides/{ID}*.svs.")
         self.table = Path(table).expanduser()
         times = [time] if isinstance(time, str) else time or [""]
-        self.id, self.time, self.event = id, times[0], event or ""
+        if id is None and self.files:
+            raise InputError("The patterns of data.files need ids. Name their column as data.id.")
+        self.id, self.time, self.event = id or ROW_NUMBER, times[0], event or ""
         self.acquired, self.landmark = acquired or {}, landmark
-        self.allow_shared_files = allow_shared_files
+        self.allow_shared_files, self.allow_missing = allow_shared_files, allow_missing or []
         self.timeline = Timeline(time_unit, baseline, date_order, [*times, *self.acquired.values()])
         codes = event_values, censored_values, competing_values
         self.endpoint = Endpoint(times, self.event, *codes, self.timeline)
@@ -117,6 +129,8 @@ class TableDataModule(LightningDataModule, ABC):
         self.late: dict[str, int] = {}  # of each modality in `acquired`, the rows left out
         self.current: Split
         self.only: list[str] = []  # if any, no other patient's files need be read
+        self.is_training_table = False  # of the trained model that it is loaded for
+        self.coded: CodedPatients = {}
 
     @abstractmethod
     def load(self, labelled: bool = True, device: torch.device | None = None) -> None:
@@ -127,11 +141,16 @@ class TableDataModule(LightningDataModule, ABC):
         parts = parts_of(self.cohort, self.split)
         return Split("test", *(np.flatnonzero(parts == part) for part in PARTS))
 
+    def everyone(self) -> Split:
+        """The split of a model that is fitted to all the patients."""
+        nobody = np.empty(0, dtype=np.int64)
+        return Split("all", np.arange(len(self.cohort)), nobody, nobody)
+
     def cross_validation(self) -> list[Split]:
         if self.fold:
             assigned = self.cohort.table.labels(self.fold)
         else:
-            assigned = self._draw_folds(np.arange(len(self.cohort)), self.folds).astype(str)
+            assigned = self._draw_folds(self._by_id(), self.folds).astype(str)
         names = sorted(set(assigned), key=lambda name: (len(name), name))
         if len(names) < 2:
             raise InputError(f"{self.table}: column '{self.fold}' must name at least two folds.")
@@ -153,23 +172,66 @@ class TableDataModule(LightningDataModule, ABC):
 
     @property
     def training(self) -> Patients:
-        return self.in_order_of_ids(self.current.train)
+        return self.in_training_order(self.current.train)
 
     def seen_in(self, split: Split) -> np.ndarray:
         """The rows that fitting a model to this split depends on."""
         return split.train
 
-    def in_order_of_ids(self, rows: np.ndarray) -> Patients:
-        """Training takes patients in this order, so that sorting the table changes no result."""
-        return self.patients.take(rows[np.argsort(self.cohort.ids[rows], kind="stable")])
+    def in_training_order(self, rows: np.ndarray) -> Patients:
+        """These patients, sorted by their data. Neither ids nor the table's order shape a model."""
+        rows = rows[np.argsort(self.cohort.ids[rows], kind="stable")]  # among those who are alike
+        return self.patients.take(rows[self.patients.take(rows).content_order()])
+
+    def schemas_of(self, split: Split) -> dict[str, Schema]:
+        """The schemas, with what the table columns hold in the patients whom a split fits to."""
+        rows = self.seen_in(split)
+        records = self.patients.take(rows[~np.isnan(self.patients.time[rows])]).records
+        return {
+            name: schema | describe_columns(records[name]) if name in records else schema
+            for name, schema in self.schemas.items()
+        }
+
+    def _by_id(self) -> np.ndarray:
+        """The rows in the order of their ids, so that folds depend on no choice of inputs."""
+        return np.argsort(self.cohort.ids, kind="stable")
 
     def _draw_folds(self, rows: np.ndarray, count: int, by_group: bool = True) -> np.ndarray:
-        """A fold for each of the rows, drawn by patient in the order of their ids."""
-        _, first, patient = np.unique(self.cohort.ids[rows], return_index=True, return_inverse=True)
-        groups = (
-            self.cohort.table.labels(self.group)[rows[first]] if self.group and by_group else None
+        """Each row's fold, or -1. Patients are drawn in the order in which `rows` lists them."""
+        # Ids that differ only in case or leading zeros may be one patient's, so they share a fold.
+        patient = pd.factorize(np.array([loose_id(id_) for id_ in self.cohort.ids[rows]]))[0]
+        first = rows[np.unique(patient, return_index=True)[1]]
+        groups = self.cohort.table.labels(self.group)[first] if self.group and by_group else None
+        folds = np.full(len(self.cohort), -1)
+        folds[rows] = assign_folds(self.patients.event[first], count, self.seed, groups)[patient]
+        return folds
+
+    def _sources(self, cohort: Cohort, names: Collection[str], cutoff: Cutoff) -> Sources:
+        """The tables of the named modalities."""
+        modalities = {name: self.modalities[name] for name in names}
+        if self.id == ROW_NUMBER and any(own.table for own in modalities.values()):
+            raise InputError("A side table is joined by id. Name the id column as data.id.")
+        # A few patients who are picked from the training table may all have the same gap.
+        picked = self.is_training_table and self.only
+        excused = [name for name in names if picked or name not in self.use]
+        sources = Sources(
+            cohort,
+            modalities,
+            self.schemas,
+            [self.id, *self.endpoint.columns],
+            cutoff,
+            self.allow_missing + excused,
+            self.is_training_table,
         )
-        return assign_folds(self.patients.event[rows[first]], count, self.seed, groups)[patient]
+        if self.allow_missing and self.schemas:
+            columns = (own.columns([], sources.schemas[name]) for name, own in modalities.items())
+            known = [*modalities, *(column for own in columns for column in own)]
+            keys = set(map(column_key, known))
+            for name in (name for name in self.allow_missing if column_key(name) not in keys):
+                hint = suggestion(name, known)
+                problems.report(f"data.allow_missing names '{name}', which is no input. {hint}")
+        self.coded = sources.coded
+        return sources
 
     def _with_splits(self, cohort: Cohort, labelled: bool) -> Cohort:
         for column in self.subgroups if labelled else []:

@@ -12,12 +12,17 @@ import numpy as np
 import pandas as pd
 
 from survbind import problems
+from survbind.cautions import caution
+from survbind.data.joining import with_columns
 from survbind.errors import InputError, suggestion
 from survbind.io.outcomes import Outcomes
 from survbind.io.patterns import match_files
-from survbind.io.tables import Table, label_key, read_table
+from survbind.io.tables import Table, label_key, likely_header, read_table
 
 log = logging.getLogger(__name__)
+
+ROW_NUMBER = "(row number)"
+"""The id column of a table that has none."""
 
 
 @dataclass(frozen=True)
@@ -32,7 +37,7 @@ class Cohort:
 
     @classmethod
     def read(cls, path: Path, id_column: str, unique: bool = True) -> Cohort:
-        return cls.of(read_table(path, id_column), id_column, unique)
+        return cls.of(read_patients(path, id_column), id_column, unique)
 
     @classmethod
     def of(cls, table: Table, id_column: str, unique: bool = True) -> Cohort:
@@ -89,14 +94,13 @@ class Cohort:
                 )
             # New patients' files often lie among everyone else's.
             if unmatched := [f for f in matches.unmatched if required or self._may_own(f)]:
-                log.warning(
-                    "%s: %d files match no id, and are left out. The first: %s.",
-                    *(where, len(unmatched), ", ".join(unmatched[:5])),
+                caution(
+                    f"{where}: {len(unmatched)} files match no id, and are left out. The first: "
+                    f"{', '.join(unmatched[:5])}.",
+                    f"{len(unmatched)} files of '{column}' match no patient, and are left out.",
                 )
             cells = np.array([";".join(matches.files.get(id_, [])) for id_ in self.ids], object)
-            table = replace(
-                table, header=[*table.header, column], cells=np.column_stack([table.cells, cells])
-            )
+            table = with_columns(table, {column: cells})
         return replace(self, table=table)
 
     def side_path(self, name: str) -> Path:
@@ -108,9 +112,11 @@ class Cohort:
         ids = _ids(side, self.id_column, unique=True)
         if (unknown := np.array([id_ not in self.listed_ids for id_ in ids])).any():
             self._refuse_respelled_ids(side, unknown)
-            log.warning(
-                "%s: %d of %d rows have an id that %s lacks, such as '%s', and are left out.",
-                *(side.path, unknown.sum(), len(side), self.table.path.name, ids[unknown][0]),
+            rows = f"{unknown.sum()} of {len(side)} rows"
+            caution(
+                f"{side.path}: {rows} have an id that {self.table.path.name} lacks, such as "
+                f"'{ids[unknown][0]}', and are left out.",
+                f"{rows} of a side table match no patient, and are left out.",
             )
         row_of = {id_: row for row, id_ in enumerate(ids)}
         return side.take(np.array([row_of.get(id_, -1) for id_ in self.ids], dtype=int))
@@ -132,6 +138,14 @@ class Cohort:
             original = unmatched[loose_id(ids[respelled][0])]
             problem = f"is written '{original}' in {self.table.path.name}"
             side.forbid(respelled, self.id_column, problem, "Write ids alike in both tables.")
+
+
+def read_patients(path: Path, id_column: str) -> Table:
+    """The main table. An `id_column` of `ROW_NUMBER` is added, with 1 for the first patient."""
+    if id_column != ROW_NUMBER:
+        return read_table(path, id_column)
+    table = read_table(path, max(likely_header(path), key=len))
+    return with_columns(table, {ROW_NUMBER: np.arange(1, len(table) + 1).astype(str)})
 
 
 def loose_id(id_: str) -> str:

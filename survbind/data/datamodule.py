@@ -66,10 +66,8 @@ class CohortDataModule(TableDataModule):
         # A trained model expects all of its modalities, so those not in use are loaded as absent.
         expected = self._known(list(self.schemas), "modalities") or self.use
         score_with = self.score_with if labelled else []
-        wanted = {name: self.modalities[name] for name in expected + score_with}
-        forbidden = [self.id, *self.endpoint.columns]
         cutoff = self._cutoff(self.modalities, labelled)
-        sources = Sources(cohort, wanted, self.schemas, forbidden, cutoff)
+        sources = self._sources(cohort, expected + score_with, cutoff)
         if labelled:
             in_use = [name for name in expected if name in self.use]
             sources.forbid_shared_files(in_use, self.allow_shared_files)

@@ -2,28 +2,36 @@
 
 import copy
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import torch
 
 from survbind import problems
+from survbind.cautions import caution
 from survbind.data.acquisition import Cutoff
 from survbind.data.cohort import Cohort
 from survbind.data.inspection import inspect_modality, placeholder
+from survbind.data.joining import wherever_they_are, with_columns
 from survbind.data.modalities import Columns, Context, Features, Modality, Schema, Text
 from survbind.data.modalities.base import existing_files
 from survbind.data.outcome_copies import screen_columns
 from survbind.data.patients import Input, Records
+from survbind.data.screening import Screen, how_to_allow, listed
 from survbind.data.shared_files import SHORT_REPORT, forbid_shared_files
 from survbind.data.streaming import MemoryBudget
 from survbind.encoders import FeatureStore
+from survbind.errors import InputError, suggestion
 from survbind.io.headers import surely_an_outcome
 from survbind.io.tables import Table, column_key
 
 log = logging.getLogger(__name__)
+
+CodedPatients = dict[tuple[str, str, str], set[str]]
+"""For a modality, a categorical column and a declared code, the ids of those who have it."""
 
 
 class Sources:
@@ -33,6 +41,8 @@ class Sources:
         schemas: Those of a trained model, whose modalities this cohort may lack altogether.
         forbidden: Columns that must not be inputs, such as the outcome.
         cutoff: Empties the rows that were acquired too late.
+        allow_missing: The columns and modalities that a trained model may do without.
+        is_training_table: Whether a trained model was trained on this very table.
     """
 
     def __init__(
@@ -42,19 +52,24 @@ class Sources:
         schemas: dict[str, Schema],
         forbidden: list[str],
         cutoff: Cutoff,
+        allow_missing: Sequence[str] = (),
+        is_training_table: bool = False,
     ) -> None:
         self.cohort, self.modalities = cohort, modalities
         self.schemas = copy.deepcopy(schemas)
         self.tables: dict[str, Table] = {}
         self.listed: dict[str, np.ndarray] = {}
+        self.coded: CodedPatients = {}
         self._is_training = cutoff.labelled and not schemas
-        dates = list(cutoff.acquired.values())
+        self._forbidden, self._dates = forbidden, list(cutoff.acquired.values())
+        self._allowed = set(map(column_key, allow_missing))
+        self._is_training_table = is_training_table
         for name, modality in modalities.items():
-            schema = self.schemas.setdefault(name, {})
             self.tables[name] = _blank(cohort.table, [])
             self.listed[name] = np.zeros(len(cohort), dtype=bool)
             with problems.step():
-                table = _table_of(name, modality, schema, cohort, forbidden, dates)
+                schema = self.schemas.setdefault(name, {})
+                table = self._trained_table(name) if schema else self._training_table(name)
                 self.tables[name], self.listed[name] = table, modality.check(table, schema)
                 if (late := cutoff.late(name, self.listed[name], table, cohort.table)).any():
                     self.tables[name] = table.blanked(late)
@@ -91,56 +106,92 @@ class Sources:
             if not problems.collecting():
                 inputs[name] = modality.load(table, schema, context)
             else:
-                listed = self.listed[name] & (name in use)
-                inspected = listed.any() and inspect_modality(modality, table, schema, context)
-                inputs[name] = inspected or placeholder(listed)
+                has = self.listed[name] & (name in use)
+                inspected = has.any() and inspect_modality(modality, table, schema, context)
+                inputs[name] = inspected or placeholder(has)
                 if not inspected:
                     continue
             if name in use and (empty := (self.listed[name] & ~inputs[name].present).sum()):
-                log.warning(
-                    "%s: patients who lack it, as their files give nothing: %d.", name, empty
-                )
-            values = inputs[name].values
-            if self._is_training and isinstance(modality, Columns) and isinstance(values, Records):
-                screen_columns(table, modality.names(schema), values, self.cohort.outcomes)
+                caution(f"{name}: patients who lack it, as their files give nothing: {empty}.")
+            records = inputs[name].values
+            if not (isinstance(modality, Columns) and isinstance(records, Records)):
+                continue
+            if self._is_training:
+                screen_columns(table, modality.names(schema), records, self.cohort.outcomes)
+            elif "ranges" in schema:
+                allowed = partial(self._is_allowed, name)
+                screen = Screen(table, schema["numeric"], modality.categorical, schema, allowed)
+                screen.check(records, self._is_training_table)
         return {name: inputs[name] for name in names}
 
+    def _training_table(self, name: str) -> Table:
+        modality, cohort = self.modalities[name], self.cohort
+        table = cohort.join(modality.table) if modality.table else cohort.table
+        set_aside = set(map(column_key, ["", cohort.id_column, *self._dates]))
+        header = [column for column in table.header if column_key(column) not in set_aside]
+        # A side table that is taken whole often has other endpoints, which nobody chose as inputs.
+        whole = isinstance(modality, Columns) and modality.numeric is None and modality.table
+        for column in self._columns(name, table.path, header):
+            if whole and surely_an_outcome(column):
+                problems.report(
+                    f"{table.path}: column '{column}' is named as an outcome, so as an input of "
+                    f"'{name}' it would be leakage. Remove it, or list that modality's `numeric`."
+                )
+        return self._decoded(name, table)
 
-def _table_of(
-    name: str,
-    modality: Modality,
-    schema: Schema,
-    cohort: Cohort,
-    forbidden: list[str],
-    dates: list[str],
-) -> Table:
-    trained = bool(schema)
-    if trained and modality.table and not cohort.side_path(modality.table).is_file():
-        log.warning(
-            "There is no %s, so no patient has '%s'.", cohort.side_path(modality.table), name
-        )
-        return _blank(cohort.table, modality.columns([], schema))
+    def _trained_table(self, name: str) -> Table:
+        modality, cohort, table = self.modalities[name], self.cohort, self.cohort.table
+        columns = self._columns(name, table.path, [])
+        lacking = f"{table.path} has no column '{columns[0]}'"
+        if modality.table:
+            path = cohort.side_path(modality.table)
+            side = cohort.join(modality.table) if path.is_file() else None
+            # Two tables' columns of one name, such as labs of two days, are not each other's.
+            taken = {
+                column_key(column)
+                for other, own in self.modalities.items()
+                if own.table != modality.table and self.schemas.get(other)
+                for column in own.columns([], self.schemas[other])
+            }
+            own_names = (column for column in columns if column_key(column) not in taken)
+            free = not self._is_training_table and any(column in table for column in own_names)
+            table = wherever_they_are(columns, side, table) if free else side or _blank(table, [])
+            lacking = f"{path} has no column '{columns[0]}'" if side else f"There is no {path}"
 
-    table = cohort.join(modality.table) if modality.table else cohort.table
-    set_aside = set(map(column_key, ["", cohort.id_column, *dates]))
-    columns = modality.columns([c for c in table.header if column_key(c) not in set_aside], schema)
-    # A side table that is taken whole often has other endpoints, which nobody chose as inputs.
-    whole = isinstance(modality, Columns) and modality.numeric is None and not trained
-    for column in columns:
-        if column_key(column) in map(column_key, forbidden):
+        absent = [column for column in columns if column not in table]
+        if len(absent) == len(columns):
+            log.warning("%s, so no patient has '%s'.", lacking, name)
+            return _blank(table, columns)
+        if refused := [column for column in absent if not self._is_allowed(name, column)]:
+            raise InputError(
+                f"{table.path} has no column {listed(refused)}, which the model uses. "
+                f"{suggestion(refused[0], table.header)} Rename or add it. {how_to_allow(refused)}"
+            )
+        blanks = dict.fromkeys(absent, np.full(len(table), "", object))
+        return with_columns(self._decoded(name, table), blanks)
+
+    def _columns(self, name: str, path: Path, header: list[str]) -> list[str]:
+        """The columns that a modality reads, less any that it must not."""
+        columns = self.modalities[name].columns(header, self.schemas[name])
+        forbidden = set(map(column_key, self._forbidden))
+        for column in (column for column in columns if column_key(column) in forbidden):
             problems.report(
-                f"{table.path}: column '{column}' is the id or the outcome, so as an input of "
+                f"{path}: column '{column}' is the id or the outcome, so as an input of "
                 f"'{name}' it would be leakage. List that modality's columns without it."
             )
-        elif whole and modality.table and surely_an_outcome(column):
-            problems.report(
-                f"{table.path}: column '{column}' is named as an outcome, so as an input of "
-                f"'{name}' it would be leakage. Remove it, or list that modality's `numeric`."
-            )
-    if trained and not any(column in table for column in columns):
-        log.warning("%s has no column '%s', so no patient has '%s'.", table.path, columns[0], name)
-        return _blank(table, columns)
-    return table
+        return [column for column in columns if column_key(column) not in forbidden]
+
+    def _decoded(self, name: str, table: Table) -> Table:
+        if not isinstance(modality := self.modalities[name], Columns):
+            return table
+        categorical = set(map(column_key, modality.categorical))
+        for column, code, rows in modality.coded_rows(table):
+            if code and column_key(column) in categorical:
+                self.coded[name, column, code] = set(self.cohort.ids[rows])
+        return with_columns(table, modality.decoded(table))
+
+    def _is_allowed(self, name: str, column: str) -> bool:
+        return not self._allowed.isdisjoint(map(column_key, [name, column]))
 
 
 def _is_long(report: Path) -> bool:

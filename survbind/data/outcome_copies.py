@@ -1,16 +1,13 @@
 """Input columns that are the outcome in disguise."""
 
-import logging
-
 import numpy as np
 import pandas as pd
 
 from survbind import problems
+from survbind.cautions import caution
 from survbind.data.patients import MISSING_CATEGORY, Records
 from survbind.io.outcomes import Outcomes
 from survbind.io.tables import Table
-
-log = logging.getLogger(__name__)
 
 _FEWEST_PATIENTS = 20
 _FEWEST_OF_A_KIND = 5
@@ -42,7 +39,8 @@ def screen_columns(table: Table, names: list[str], records: Records, outcomes: O
     chance[count < _FEWEST_PATIENTS] = np.inf
 
     for position in np.flatnonzero(np.maximum(with_time, with_event) > chance):
-        place = f"{table.path}: column '{names[position]}'"
+        column = f"'{names[position]}'"
+        place = f"{table.path}: column {column}"
         advice = "That is leakage, unless it was known at baseline: remove it from the inputs."
         if max(with_time[position], with_event[position]) > _EXACT:
             what = "time" if with_time[position] > _EXACT else "event"
@@ -52,11 +50,10 @@ def screen_columns(table: Table, names: list[str], records: Records, outcomes: O
             )
         elif with_time[position] > _SUSPECT_CORRELATION:
             found = f"has a rank correlation of {with_time[position]:.2f} with the outcome's time"
-            log.warning("%s %s. %s", place, found, advice)
+            caution(f"{place} {found}. {advice}", f"Column {column} {found}. {advice}")
         elif with_event[position] > chance[position] and auc[position] > _SUSPECT_AUC:
-            log.warning(
-                "%s predicts the event, at an AUC of %.2f. %s", place, auc[position], advice
-            )
+            found = f"predicts the event, at an AUC of {auc[position]:.2f}"
+            caution(f"{place} {found}. {advice}", f"Column {column} {found}. {advice}")
 
 
 def _event_rates(codes: np.ndarray, event: np.ndarray) -> np.ndarray:

@@ -10,9 +10,12 @@ import torch
 from scipy.sparse import csr_array
 
 from survbind.data.bags import Bags, PackedBags
+from survbind.privacy import FEWEST_PATIENTS
 
 Side = Literal["image", "text"]
 MISSING_CATEGORY = 0
+RARE_CATEGORY = -1
+"""Stands for all of a column's rare categories, where together they have five patients."""
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,25 @@ class Records:
 
     def take(self, rows: np.ndarray) -> Records:
         return Records(self.numbers[rows], self.categories[rows], self.present[rows])
+
+    def levels(self) -> list[dict[int, int]]:
+        """For each column, the categories that enough patients have, and how many have each."""
+        found = []
+        for cells in self.categories[self.present].T:
+            codes, counts = np.unique(cells[cells != MISSING_CATEGORY], return_counts=True)
+            common = counts >= FEWEST_PATIENTS
+            levels = dict(zip(codes[common].tolist(), counts[common].tolist(), strict=True))
+            if levels and (rare := int(counts[~common].sum())) >= FEWEST_PATIENTS:
+                levels[RARE_CATEGORY] = rare
+            found.append(levels)
+        return found
+
+    def without_rare_names(self) -> Records:
+        """The same records, with one code for all the categories that have no level."""
+        categories = self.categories.copy()
+        for cells, levels in zip(categories.T, self.levels(), strict=True):
+            cells[~np.isin(cells, [MISSING_CATEGORY, *levels])] = RARE_CATEGORY
+        return replace(self, categories=categories)
 
 
 @dataclass(frozen=True)
@@ -62,6 +84,27 @@ class Patients:
         return replace(
             self, rows=self.rows[rows], time=self.time[rows], event=self.event[rows], inputs=inputs
         )
+
+    def content_order(self) -> np.ndarray:
+        """Positions that sort the patients by their data, and by no id, row or rare category."""
+        return np.lexsort(self._sort_keys()[::-1])
+
+    def signatures(self) -> dict[str, np.ndarray]:
+        """Each patient's outcome and inputs as short texts, which are empty where there is none."""
+        outcome = np.where(self.event, -1, 1) * (self.time + 1)
+        numbers = {"(outcome)": outcome} | {
+            name: np.where(own.present, fingerprints(own.values), np.nan)
+            for name, own in self.inputs.items()
+        }
+        return {
+            name: np.array(["" if np.isnan(value) else f"{value:.5g}" for value in own], object)
+            for name, own in numbers.items()
+        }
+
+    def _sort_keys(self) -> list[np.ndarray]:
+        inputs = (own.values for own in self.inputs.values())
+        plain = (own.without_rare_names() if isinstance(own, Records) else own for own in inputs)
+        return [np.nan_to_num(self.time, nan=-1), self.event, *map(fingerprints, plain)]
 
     def renumbered(self) -> Self:
         return replace(self, rows=np.arange(len(self)))
@@ -113,3 +156,12 @@ class Patients:
             for name, v in waiting.items()
         }
         return replace(self, inputs=self.inputs | moved)
+
+
+def fingerprints(values: Bags | Records) -> np.ndarray:
+    """A number for each patient, which two patients share only if their values are the same."""
+    if isinstance(values, Bags):
+        columns = np.column_stack([values.lengths, values.means])
+    else:
+        columns = np.hstack([np.nan_to_num(values.numbers, nan=np.e), values.categories % 9973])
+    return (columns * np.log(np.arange(columns.shape[1]) + np.pi)).sum(axis=1) * values.present

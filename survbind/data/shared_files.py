@@ -1,7 +1,6 @@
 """One file under two patients, which can put it in both training and test."""
 
 import hashlib
-import logging
 from collections.abc import Callable, Hashable
 from contextlib import suppress
 from pathlib import Path
@@ -9,11 +8,10 @@ from pathlib import Path
 import numpy as np
 
 from survbind import problems
+from survbind.cautions import caution
 from survbind.errors import InputError
 from survbind.io.features import read_features
 from survbind.io.tables import Table
-
-log = logging.getLogger(__name__)
 
 SHORT_REPORT = 200
 """A text of at most this length, such as "Normal", may well be the same for many patients."""
@@ -49,7 +47,7 @@ def forbid_shared_files(
             "patients can leak from training into a test."
         )
         if allowed:
-            log.warning(found)
+            caution(found, f"Some patients share a file of '{column}', which can leak into a test.")
         else:
             problems.report(
                 f"{found} Empty the wrong cell, or keep one row if they are one person. If it is "

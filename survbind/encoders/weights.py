@@ -33,6 +33,11 @@ def model_folder(name: str) -> Path:
         if not weight_files(folder):
             raise InputError(f"The encoder folder {folder} has no .safetensors or .bin weights.")
         return folder
+    if name.startswith((".", "/", "~")):
+        raise InputError(
+            f"The encoder '{name}' is not a folder. Put it there, or say where it is with its "
+            "setting, such as --data.modalities.report.encoder.model or --model.backbone.model."
+        )
 
     from huggingface_hub import snapshot_download
 

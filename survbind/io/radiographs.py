@@ -29,10 +29,6 @@ def read_radiograph(path: Path, size: int) -> np.ndarray:
 
     Contrast comes from the pixels alone, never from a DICOM window, so that it does not depend on
     the format.
-
-    Args:
-        size: At 32, the size at which every image is checked before a run, a chest that is inverted
-            or turned is refused too. One size judges, so that a near call cannot end a run later.
     """
     with _reading(path):
         pixels = dicom_pixels(path) if is_dicom(path) else _picture_pixels(path, size)
@@ -47,10 +43,7 @@ def read_radiograph(path: Path, size: int) -> np.ndarray:
             f"{path} is blank: nearly every pixel has the same value. Export the radiograph "
             "again, keeping its bit depth, or leave it out."
         )
-    shades = np.clip((small - black) / (white - black), 0, 1)
-    if size == SIDE:
-        _require_upright(path, shades)
-    return np.rint(255 * shades).astype(np.uint8)
+    return np.rint(255 * np.clip((small - black) / (white - black), 0, 1)).astype(np.uint8)
 
 
 def radiograph_shape(path: Path) -> tuple[int, int]:
@@ -64,17 +57,19 @@ def radiograph_shape(path: Path) -> tuple[int, int]:
             return (image.height, image.width) if turned else image.size
 
 
-def _require_upright(path: Path, shades: np.ndarray) -> None:
-    inverted, turns = wrong_pose(shades)
+def pose_fault(path: Path) -> str:
+    """Read the whole radiograph, and say how it is inverted or turned. Empty if it is upright."""
+    inverted, turns = wrong_pose(read_radiograph(path, SIDE) / np.float32(255))
     faults = [("inverted, with bone black", "invert it")] if inverted else []
     if turns:
         faults.append(("upside down" if turns == 2 else "to lie on its side", _TURNS[turns]))
-    if faults:
-        causes, remedies = (" and ".join(words) for words in zip(*faults, strict=True))
-        raise InputError(
-            f"{path} appears {causes}. Look at it, and {remedies}: it must be an upright frontal "
-            "chest with bone white. If it already is, crop it to the chest, or leave it out."
-        )
+    if not faults:
+        return ""
+    causes, remedies = (" and ".join(words) for words in zip(*faults, strict=True))
+    return (
+        f"{path} appears {causes}. Look at it, and {remedies}: it must be an upright frontal "
+        "chest with bone white. If it already is, crop it to the chest, or leave it out."
+    )
 
 
 @contextmanager

@@ -1,6 +1,5 @@
 """Reading tables as people save them, and writing ones that are safe to open."""
 
-import logging
 import re
 from collections.abc import Iterator
 from contextlib import suppress
@@ -12,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from survbind import problems
+from survbind.cautions import caution
 from survbind.errors import InputError
 from survbind.io.atomic import write_text
 from survbind.io.cells import MISSING_VALUE, Table, column_key, label_key, missing_column
@@ -29,7 +29,6 @@ __all__ = [
     "write_table",
 ]
 
-log = logging.getLogger(__name__)
 
 _HEADER_SEARCH_ROWS = 30
 _FORMULA = re.compile(r"^('*[=+\-@\t\r])")
@@ -76,10 +75,10 @@ def _first_of_data(sheets: dict[str, Table], keys: set[str]) -> Table:
 
     name, *rest = [name for name in sheets if not is_legend(sheets[name])] or sheets
     if alike := [other for other in rest if sheets[other].header == sheets[name].header]:
-        log.warning(
-            "%s: only the sheet '%s' is read, and '%s' has the same columns. If both hold your "
-            "patients, put them in one sheet.",
-            *(sheets[name].path, name, alike[0]),
+        caution(
+            f"{sheets[name].path}: only the sheet '{name}' is read, and '{alike[0]}' has the same "
+            "columns. If both hold your patients, put them in one sheet.",
+            "Only one sheet of a workbook was read, although another has the same columns.",
         )
     return sheets[name]
 

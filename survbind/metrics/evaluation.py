@@ -21,6 +21,8 @@ def evaluate_table(
         table = table_from(source)
     else:
         table = read_table(Path(source).expanduser(), "risk", "reference", TRUE_CORNERS[0])
+    if labeller and "reference" not in table:
+        raise InputError(f"CheXbert labels reports, and {table.path} has no column 'reference'.")
     if TRUE_CORNERS[0] in table:
         metrics = score_regions(_regions(table), resamples)
     elif "reference" in table:

@@ -7,8 +7,9 @@ import numpy as np
 import pandas as pd
 
 from survbind.metrics import calibration
-from survbind.metrics.bootstrap import RESAMPLES, Metric, Metrics, interval, known_mean, undefined
+from survbind.metrics.bootstrap import RESAMPLES, Metric, Metrics, interval, undefined
 from survbind.metrics.discrimination import Concordance, cumulative_auc
+from survbind.metrics.folds import FEWEST_IN_FOLD, Folds
 from survbind.metrics.groups import log_rank
 from survbind.metrics.predictions import horizon_label, survival_columns
 from survbind.metrics.samples import fold_samples, repeats_patients, sample_of
@@ -21,6 +22,7 @@ _Draws = dict[str, np.ndarray | str]
 
 _INTEGRATION_STEPS = 100
 _TRUNCATED = ("c_index_uno", "integrated_brier", "integrated_brier_null")
+_TOO_SMALL = f"it has under {FEWEST_IN_FOLD} patients, and is too small to score"
 _PAIRED = ("c_index", "integrated_brier")
 
 
@@ -39,16 +41,17 @@ def score_beside(
     ours = scored_rows(predictions)
     if ours.empty:
         return {"c_index": undefined("no patient with an outcome was scored")}, {}
-    horizon = safe_horizon_of(ours)
+    folds = Folds(ours)
+    horizon = folds.horizon
     tables = [(ours, None), *((scored_rows(table), _PAIRED) for table in rivals.values())]
-    draws, *others = _draw(tables, horizon, resamples)
-    metrics = {name: _summarise(by_fold) for name, by_fold in draws.items()}
+    draws, *others = _draw(tables, folds, resamples)
+    metrics = {name: _summarise(name, by_fold, folds) for name, by_fold in draws.items()}
     for name in set(_TRUNCATED) & set(metrics):
         metrics[name]["horizon"] = horizon
     metrics["log_rank_p"] = _log_rank(ours)
 
     return metrics, {
-        rival: _paired(draws, theirs) for rival, theirs in zip(rivals, others, strict=True)
+        rival: _paired(draws, theirs, folds) for rival, theirs in zip(rivals, others, strict=True)
     }
 
 
@@ -57,8 +60,9 @@ def rank_beside(
 ) -> tuple[Metric, list[Metrics]]:
     """The C-index of some `scored_rows`, and with each other set of risks: its own and the gap."""
     tables = [(rows.assign(risk=risk), ("c_index",)) for risk in [rows["risk"].to_numpy(), *risks]]
-    draws, *others = _draw(tables, 0, resamples)
-    return _summarise(draws["c_index"]), [_paired(draws, theirs) for theirs in others]
+    draws, *others = _draw(tables, folds := Folds(rows), resamples)
+    complete = _summarise("c_index", draws["c_index"], folds)
+    return complete, [_paired(draws, theirs, folds) for theirs in others]
 
 
 def survival_draws(tables: Sequence[pd.DataFrame], resamples: int) -> list[dict[str, np.ndarray]]:
@@ -66,7 +70,7 @@ def survival_draws(tables: Sequence[pd.DataFrame], resamples: int) -> list[dict[
 
     The resamples are shared, and a fold in which the metric is undefined is NaN.
     """
-    drawn = _draw([(rows, _PAIRED) for rows in tables], safe_horizon_of(tables[0]), resamples)
+    drawn = _draw([(rows, _PAIRED) for rows in tables], Folds(tables[0]), resamples)
     unknown = np.full(1 + resamples, np.nan)
     return [
         {
@@ -87,26 +91,19 @@ def scored_rows(predictions: pd.DataFrame) -> pd.DataFrame:
     return rows.sort_values([c for c in ("fold", "patient_id", "time", "event") if c in rows])
 
 
-def safe_horizon_of(rows: pd.DataFrame) -> float:
-    """The last horizon if every fold outlasts it, or else a time that a tenth of each fold does."""
-    folds = rows.groupby("fold")
-    end = min(sample_of(own).time.max() for _, own in folds)
-    last = max(survival_columns(rows.columns), default=np.inf)
-    return float(last if last < end else folds["time"].quantile(0.9).min())
-
-
 def _draw(
-    tables: Sequence[tuple[pd.DataFrame, tuple[str, ...] | None]], horizon: float, resamples: int
+    tables: Sequence[tuple[pd.DataFrame, tuple[str, ...] | None]], folds: Folds, resamples: int
 ) -> list[dict[str, _Draws]]:
     """The named metrics, or all, of tables with the same outcomes. They share each resample."""
-    everyone = sample_of(tables[0][0])
+    everyone, horizon = sample_of(tables[0][0]), folds.horizon
     drawn: list[dict[str, _Draws]] = [{} for _ in tables]
     for fold, own, sample in fold_samples(tables[0][0], resamples):
         for (rows, only), draws in zip(tables, drawn, strict=True):
             for name, measure in _measures(sample, everyone, rows.iloc[own], horizon):
                 if only is None or name in only:
                     by_fold = draws.setdefault(name, {})
-                    by_fold[fold] = _extend(by_fold.get(fold), measure)
+                    small = fold in folds.too_small
+                    by_fold[fold] = _TOO_SMALL if small else _extend(by_fold.get(fold), measure)
     return drawn
 
 
@@ -155,11 +152,12 @@ def _brier(sample: Sample, survival: np.ndarray | Sample, times: np.ndarray) -> 
     return scores[0] if len(times) == 1 else calibration.mean_over_time(scores, times)
 
 
-def _paired(ours: dict[str, _Draws], rival: dict[str, _Draws]) -> Metrics:
+def _paired(ours: dict[str, _Draws], rival: dict[str, _Draws], folds: Folds) -> Metrics:
     metrics: Metrics = {}
     for name, theirs in rival.items():
         gaps = {fold: _difference(ours[name][fold], theirs[fold]) for fold in theirs}
-        metrics |= {name: _summarise(theirs), f"{name}_difference": _summarise(gaps)}
+        metrics[name] = _summarise(name, theirs, folds)
+        metrics[f"{name}_difference"] = _summarise(name, gaps, folds)
     return metrics
 
 
@@ -169,13 +167,14 @@ def _difference(ours: np.ndarray | str, theirs: np.ndarray | str) -> np.ndarray 
     return theirs if isinstance(theirs, str) else ours - theirs
 
 
-def _summarise(draws: _Draws) -> Metric:
+def _summarise(name: str, draws: _Draws, folds: Folds) -> Metric:
     reasons = {fold: reason for fold, reason in draws.items() if isinstance(reason, str)}
     values = {fold: drawn for fold, drawn in draws.items() if not isinstance(drawn, str)}
     if not values:
         return undefined("; ".join(dict.fromkeys(reasons.values())))
 
-    metric = interval(known_mean(list(values.values())))
+    unknown = np.full_like(next(iter(values.values())), np.nan)
+    metric = interval(folds.mean(name, np.stack([values.get(fold, unknown) for fold in draws])))
     if len(draws) > 1:
         metric["folds"] = {f: float(values[f][0]) if f in values else None for f in draws}
     if reasons:

@@ -1,7 +1,6 @@
 """What every trained survival model shares: the inner split, stopping, and saved state."""
 
 import copy
-import logging
 import math
 from abc import abstractmethod
 from typing import Any
@@ -20,13 +19,11 @@ from survbind.data.streaming import MemoryBudget
 from survbind.errors import InputError
 from survbind.metrics.discrimination import Concordance
 from survbind.metrics.undefined import Undefined
-from survbind.models.fitted import FEWEST_PATIENTS
 from survbind.models.layout import layout_of
 from survbind.models.prediction import Prediction
 from survbind.models.trainable import Session, TrainableModel
+from survbind.privacy import FEWEST_PATIENTS
 from survbind.survival.kaplan_meier import Sample
-
-log = logging.getLogger(__name__)
 
 INNER_FOLDS = 5
 _EPOCHS = 30
@@ -130,10 +127,6 @@ class SurvivalModule(TrainableModel):
         training = data.training
         require_trainable(training)
         self.layout, self.inner_seed = layout_of(training), torch.initial_seed()
-        for name in training.inputs.keys() - self.layout.keys():
-            log.warning(
-                "Under %d training patients have '%s': it is not used.", FEWEST_PATIENTS, name
-            )
         self.create_fitted_parts()
         self.prepare(training, self.held_out(training))
         data.staged = None  # the last fold's, which must not be in memory beside this one's

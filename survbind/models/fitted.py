@@ -9,9 +9,6 @@ from torch import nn
 
 _M = TypeVar("_M", bound=nn.Module)
 
-FEWEST_PATIENTS = 5
-"""Nothing is learned from fewer patients: it would be noise, and could identify them."""
-
 
 class Fitted(nn.Module):
     """A module whose NumPy attributes are its state. They stay on the CPU, and load at any shape.

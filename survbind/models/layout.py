@@ -3,7 +3,7 @@
 from typing import TypedDict
 
 from survbind.data.patients import Patients, Records, Side
-from survbind.models.fitted import FEWEST_PATIENTS
+from survbind.privacy import FEWEST_PATIENTS
 
 NARROW_TABLE = 50
 """A table of up to this many columns holds chosen clinical variables; a wider one is an assay."""

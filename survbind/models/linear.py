@@ -23,16 +23,26 @@ ALL_TERMS: Terms = {
 class LinearRisk(nn.Module):
     """Log hazard ratios: a column for the fit to all training patients, then one a member."""
 
-    def __init__(self, layout: Layout, terms: Terms = ALL_TERMS, members: int = 0) -> None:
+    def __init__(self, layout: Layout, terms: Terms = ALL_TERMS) -> None:
         super().__init__()
-        self.members = members
         self.modalities = list(layout)
         self.terms = module_list(
             term(name) for name, entry in layout.items() for term in terms.get(entry["kind"], [])
         )
 
-    def fit(self, training: Patients, held_out: np.ndarray | None = None) -> None:
-        """`held_out[patient, member]` keeps a patient's outcome from a member's weights."""
+    def fit(
+        self,
+        training: Patients,
+        held_out: np.ndarray | None = None,
+        counted: np.ndarray | slice = slice(None),
+    ) -> None:
+        """Fit the terms' features to all of `training`, and their weights to its outcomes.
+
+        Args:
+            training: The patients.
+            held_out: `[patient, member]`, which keeps an outcome from a member's weights.
+            counted: The patients whose outcomes the first fit sees. The default is all.
+        """
         if not self.terms:
             return
         designs, bases = zip(
@@ -43,7 +53,7 @@ class LinearRisk(nn.Module):
         typical = np.array([t.typical_penalty(w) for t, w in zip(self.terms, widths, strict=True)])
         confidence = np.array([term.confidence for term in self.terms])
 
-        everyone = CoxRegression(design, training.time, training.event)
+        everyone = CoxRegression(design[counted], training.time[counted], training.event[counted])
         overall, penalty = everyone.fit_by_evidence(block, typical, confidence)
         fits = [overall]
         if held_out is not None:
@@ -62,7 +72,8 @@ class LinearRisk(nn.Module):
 
     def by_modality(self, patients: Patients) -> np.ndarray:
         """The same, with a last axis for each modality's part."""
-        parts = np.zeros((len(patients), 1 + self.members, len(self.modalities)))
+        fits = max((term.weights.shape[1] for term in self.terms), default=1)
+        parts = np.zeros((len(patients), fits, len(self.modalities)))
         for term in self.terms:
             parts[..., self.modalities.index(term.modality)] += term.scores(
                 patients.inputs[term.modality]

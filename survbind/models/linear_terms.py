@@ -5,8 +5,9 @@ from sklearn.utils.extmath import randomized_svd
 
 from survbind.data.bags import Bags
 from survbind.data.patients import Input, Records
-from survbind.models.fitted import FEWEST_PATIENTS, Fitted, inverse_spread, unfitted
+from survbind.models.fitted import Fitted, inverse_spread, unfitted
 from survbind.models.records import RecordEncoder
+from survbind.privacy import FEWEST_PATIENTS
 
 _COMPONENTS = 128
 _MOST_WORDS = 8192
@@ -55,6 +56,10 @@ class Term(Fitted):
         centred = features - self.centre
         basis = self.basis(centred)
         return _for_everyone(centred @ basis, training.present), basis
+
+    def centred(self, modality: Input) -> np.ndarray:
+        """Every patient's centred features."""
+        return _for_everyone(self.features(modality) - self.centre, modality.present)
 
     def scores(self, modality: Input) -> np.ndarray:
         return _for_everyone(

@@ -4,7 +4,7 @@ import numpy as np
 from scipy.optimize import minimize
 
 from survbind.models.fitted import Fitted
-from survbind.survival import grid
+from survbind.survival.risk_sets import RiskSets
 
 _LINEAR_PRIOR_PRECISION = 10.0
 _LEAST_WEIGHT = 0.1  # so that a model with no signal still ranks patients
@@ -19,40 +19,39 @@ class Blend(Fitted):
         self.weights = np.ones(2)
 
     def forward(self, linear: np.ndarray, network: np.ndarray) -> np.ndarray:
-        return self.weights[0] * linear[:, None] + self.weights[1] * network
+        return self.weights[0] * linear + self.weights[1] * network
 
     def fit(
         self,
-        edges: np.ndarray,
         time: np.ndarray,
         event: np.ndarray,
         linear: np.ndarray,
         network: np.ndarray,
+        edges: np.ndarray | None = None,
+        linear_evidence: float = 0.0,
     ) -> float:
-        """Maximise the piecewise-exponential likelihood, and give the loss for each patient.
+        """Maximise Cox's likelihood, and give the loss for each patient.
 
-        `network` has a column for each interval. Beside a linear path, its weight is then shrunk
-        by the share of its gain that chance explains, as in the James-Stein estimator.
+        Each path has a row for each patient, and one column or one for each interval of `edges`.
+        Beside a linear path, the network's weight is then shrunk by the share of its gain that
+        chance explains, as in the James-Stein estimator. `linear_evidence` is the precision with
+        which other patients have already put the linear path's weight at 1.
         """
-        interval = grid.interval_of(edges, time[event])
-        events = np.bincount(interval, minlength=len(edges) - 1)
-        exposure = grid.exposure(edges, time)
-        paths = np.stack([np.broadcast_to(linear[:, None], network.shape), network])
-        at_events = paths[:, np.flatnonzero(event), interval].sum(axis=1)
+        paths = np.stack(np.broadcast_arrays(linear, network))
+        risk_sets = RiskSets(time, event, edges if paths.shape[2] > 1 else None)
+        paths, precision = paths[:, risk_sets.order], _LINEAR_PRIOR_PRECISION + linear_evidence
 
         def loss(weights: np.ndarray) -> tuple[float, np.ndarray]:
-            log_ratio = np.einsum("w,wpk->pk", weights, paths)
-            at_risk = exposure * np.exp(np.clip(log_ratio, -100, 100))
-            rates = np.maximum(events, 1e-12) / np.maximum(at_risk.sum(axis=0), 1e-300)
-            pull = np.array([_LINEAR_PRIOR_PRECISION * (weights[0] - 1), 0.0])
-            value = (
-                events @ (1 - np.log(rates)) - weights @ at_events + pull[0] * (weights[0] - 1) / 2
-            )
-            return value, np.einsum("wpk,pk->w", paths, at_risk * rates) - at_events + pull
+            fit = risk_sets.likelihood(np.tensordot(weights, paths, 1))
+            pull = np.array([precision * (weights[0] - 1), 0.0])
+            gradient = np.tensordot(paths, risk_sets.gradient(fit), 2)
+            return fit.loss + pull[0] * (weights[0] - 1) / 2, gradient + pull
 
         def best(lowest: float, highest: float) -> tuple[np.ndarray, float]:
             bounds = [(_LEAST_WEIGHT, 4.0), (lowest, highest)]
-            found = minimize(loss, [1.0, lowest], jac=True, bounds=bounds, method="L-BFGS-B")
+            found = minimize(
+                loss, [1.0, lowest], jac=True, bounds=bounds, options={"gtol": 1e-2, "ftol": 1e-9}
+            )
             return found.x, found.fun
 
         self.weights, blended = best(0.0 if linear.any() else _LEAST_WEIGHT, 4.0)

@@ -3,9 +3,10 @@
 import numpy as np
 import torch
 
-from survbind.data.bags import PackedBags
-from survbind.data.patients import MISSING_CATEGORY, Records
-from survbind.models.fitted import FEWEST_PATIENTS, Fitted, inverse_spread, unfitted
+from survbind.data.bags import Bags, PackedBags
+from survbind.data.patients import MISSING_CATEGORY, RARE_CATEGORY, Records
+from survbind.models.fitted import Fitted, inverse_spread, unfitted
+from survbind.privacy import shared_median, varies
 
 _FURTHEST = 5.0  # standard deviations; a typing error should not decide a prediction
 
@@ -14,7 +15,8 @@ class RecordEncoder(Fitted):
     """Standardised numbers, then centred one-hot categories.
 
     A gap takes the training median or the commonest category, so that it looks like a real value:
-    whether a value was recorded often depends on the outcome.
+    whether a value was recorded often depends on the outcome. Rare categories share one level, and
+    a number in which under five patients differ from the rest is always zero.
     """
 
     def __init__(self) -> None:
@@ -29,11 +31,11 @@ class RecordEncoder(Fitted):
 
     def fit(self, records: Records) -> None:
         numbers = records.numbers[records.present].astype(np.float64)
-        usable = np.isfinite(numbers).sum(axis=0) >= FEWEST_PATIENTS
+        usable = varies(numbers)
         self.median, self.centre, self.scale = np.zeros((3, len(usable)))
         if usable.any():
             known = numbers[:, usable]
-            self.median[usable] = np.nanmedian(known, axis=0)
+            self.median[usable] = shared_median(known)
             # A far outlier would squeeze all other values together.
             low = np.nanquantile(known, 0.005, axis=0, method="higher")
             high = np.nanquantile(known, 0.995, axis=0, method="lower")
@@ -42,11 +44,10 @@ class RecordEncoder(Fitted):
             self.scale[usable] = inverse_spread(np.nanstd(known, axis=0), self.centre[usable])
 
         levels, commonest = [], []
-        for column, cells in enumerate(records.categories[records.present].T):
-            codes, counts = np.unique(cells[cells != MISSING_CATEGORY], return_counts=True)
-            codes, counts = codes[counts >= FEWEST_PATIENTS], counts[counts >= FEWEST_PATIENTS]
-            commonest.append(codes[counts.argmax()] if len(codes) else MISSING_CATEGORY)
-            levels += [(column, code, count) for code, count in zip(codes, counts, strict=True)]
+        for column, counts in enumerate(records.levels()):
+            named = [code for code in counts if code != RARE_CATEGORY]
+            commonest.append(max(named, key=counts.__getitem__, default=MISSING_CATEGORY))
+            levels += [(column, code, count) for code, count in counts.items()]
         self.commonest = np.array(commonest, dtype=np.int64)
         self.level_column, self.level_code, count = (
             np.array(levels, dtype=np.int64).reshape(-1, 3).T
@@ -59,8 +60,12 @@ class RecordEncoder(Fitted):
         numbers = (np.where(np.isnan(numbers), self.median, numbers) - self.centre) * self.scale
         categories = np.where(categories == MISSING_CATEGORY, self.commonest, categories)
         one_hot = categories[:, self.level_column] == self.level_code
-        # A category that training did not have is the average of those that it had.
-        known = one_hot @ (self.level_column[:, None] == np.arange(categories.shape[1]))
+        patient, level = np.nonzero(one_hot)
+        known = np.zeros(categories.shape, dtype=bool)
+        known[patient, self.level_column[level]] = True
+        pooled = self.level_column[rare := self.level_code == RARE_CATEGORY]
+        one_hot[:, rare], known[:, pooled] = ~known[:, pooled], True
+        # With no level for it, a category is the average of the others.
         one_hot = (one_hot - self.level_share) * known[:, self.level_column]
         vectors = np.hstack([np.clip(numbers, -_FURTHEST, _FURTHEST), one_hot], dtype=np.float32)
         return vectors if vectors.shape[1] else np.zeros((len(vectors), 1), dtype=np.float32)
@@ -69,3 +74,14 @@ class RecordEncoder(Fitted):
         parts = self.encode(records), np.flatnonzero(records.present), records.present
         vectors, owner, present = map(torch.from_numpy, parts)
         return PackedBags(vectors, owner, present)
+
+
+def training_vectors(
+    values: Bags | Records, encoder: RecordEncoder | None
+) -> tuple[np.ndarray, np.ndarray, int]:
+    """A sample of a modality's vectors, their centre, and the number of patients who have it."""
+    if isinstance(values, Bags):
+        return values.sample(), values.centre, values.present.sum()
+    assert encoder is not None
+    vectors = encoder.encode(values)
+    return vectors, vectors.mean(axis=0, dtype=np.float64), len(vectors)

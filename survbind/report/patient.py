@@ -23,17 +23,19 @@ class Provenance:
     Args:
         fold: The fold of a cross-validation whose model never saw the patient, if that one is used.
         ensemble: How many models' mean is shown.
-        in_training: Whether any of them was trained on a patient with this id.
+        in_training: Whether any of them was trained on a patient with this id. None is unknown.
         competing: Whether hazards are those of one cause among several.
+        cautions: The warnings about the table that the patient is in.
     """
 
     model: str
     fold: str
     ensemble: int
-    in_training: bool
+    in_training: bool | None
     time_unit: str
     landmark: float | None
     competing: bool
+    cautions: Sequence[str] = ()
 
 
 def patient_page(patient: str, cases: Sequence[Case], about: Provenance) -> str:

@@ -8,6 +8,7 @@ from typing import Any
 
 from survbind.io.atomic import write_text
 from survbind.metrics.bootstrap import Metric, Metrics
+from survbind.metrics.folds import FEWEST_IN_FOLD
 from survbind.metrics.observed import FEWEST_SHOWN
 from survbind.metrics.subgroups import FEWEST_EVENTS, FEWEST_PATIENTS
 from survbind.report import wording
@@ -63,7 +64,8 @@ class RunReport:
         yield from self._caveats()
         if self.scores_survival:
             events, unit = self.record["scored"]["events"], self.record["cohort"]["time_unit"]
-            yield from survival_findings(self.metrics, self.baselines, events, unit)
+            columns = self.analysis["method"]["clinical_columns"]
+            yield from survival_findings(self.metrics, self.baselines, events, unit, columns)
         yield from image_findings(self.metrics, self.analysis.get("template_boxes", {}))
         if self.competing:
             yield Finding(
@@ -94,6 +96,14 @@ class RunReport:
         if overlap := self.record.get("seen_in_training"):
             evidence = "If they are the same patients, every score here is optimistic."
             yield Finding("warning", f"{overlap:,} of the scored ids were in training.", evidence)
+        if small := self.analysis.get("small_folds"):
+            names = ", ".join(map(wording.subgroup_name, small))
+            claim = f"Fold{'s' * (len(small) > 1)} {names}: too small to score."
+            evidence = f"A fold of under {FEWEST_IN_FOLD} patients counts in no metric or horizon."
+            yield Finding("warning", claim, evidence)
+        for caution in self.record["cautions"]:
+            claim, stop, evidence = caution.partition(". ")
+            yield Finding("warning", claim + stop.strip(), evidence)
 
 
 def span_of(metrics: Iterable[Metric], reference: float, step: float) -> tuple[float, float]:

@@ -44,8 +44,21 @@ class Finding(NamedTuple):
 
 
 def survival_findings(
-    metrics: Metrics, baselines: dict[str, Metrics], events: int, unit: str
+    metrics: Metrics,
+    baselines: dict[str, Metrics],
+    events: int,
+    unit: str,
+    clinical_columns: str = "",
 ) -> Iterator[Finding]:
+    """Ranking, the gain on each baseline, and calibration.
+
+    Args:
+        metrics: The model's.
+        baselines: Each baseline's, with the paired differences.
+        events: Among the scored patients.
+        unit: Of time.
+        clinical_columns: The names of the clinical baseline's inputs.
+    """
     c_index = metrics["c_index"]
     if c_index["value"] is None:
         reason = c_index["reason"].capitalize()
@@ -62,7 +75,12 @@ def survival_findings(
 
     for name in _RIVALS:
         if name in baselines and (gap := baselines[name]["c_index_difference"])["low"] is not None:
-            yield _beside(name, gap)
+            finding = _beside(name, gap)
+            if name == "cox_clinical" and clinical_columns:
+                own = baselines[name]["c_index"]["value"]
+                alone = f"Cox on {clinical_columns} has a C-index of {own:.3f}."
+                finding = finding._replace(evidence=f"{alone} {finding.evidence}")
+            yield finding
     if baselines and "cox_clinical" not in baselines:
         evidence = "So this run cannot show whether the model adds to age, stage and the like."
         yield Finding("plain", "No clinical columns were used.", evidence)
@@ -130,6 +148,13 @@ def _calibration(metrics: Metrics, unit: str) -> Iterator[Finding]:
     }
     prefixes = tuple(prefix for prefix, _ in faults)
     tested = {n: m for n, m in metrics.items() if n.startswith(prefixes) and m["low"] is not None}
+    if unscored := [
+        format_time(name.removeprefix("brier_null_"))
+        for name, metric in metrics.items()
+        if name.startswith("brier_null_") and metric["value"] is None
+    ]:
+        claim = f"Its probabilities at {', '.join(unscored)} {unit} could not be checked."
+        yield Finding("warning", claim, "Nobody was followed for so long. Check the unit of time.")
     found = []
     for (prefix, side), fault in faults.items():
         horizons = [

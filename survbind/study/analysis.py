@@ -10,10 +10,11 @@ from survbind.data import ChestXrayDataModule
 from survbind.data.base import TableDataModule
 from survbind.metrics import observed
 from survbind.metrics.chest import score_regions
+from survbind.metrics.folds import Folds
 from survbind.metrics.observed import FEWEST_SHOWN
 from survbind.metrics.over_time import scores_over_time
 from survbind.metrics.predictions import horizon_label, survival_columns
-from survbind.metrics.scoring import safe_horizon_of, scored_rows
+from survbind.metrics.scoring import scored_rows
 from survbind.metrics.subgroups import FEWEST_EVENTS, score_subgroups
 from survbind.study.forecasts import Forecasts
 from survbind.study.radiographs import with_template_boxes
@@ -43,14 +44,17 @@ def _survival(data: TableDataModule, forecasts: Forecasts, rows: pd.DataFrame) -
     curves = observed.risk_group_curves(rows, _CURVE_STEPS)
     ticks = _round_times(max((curve["time"][-1] for curve in curves.values()), default=0))
     at_risk = observed.numbers_at_risk(rows, ticks)
-    sizes = rows.groupby("fold")["event"].agg(["size", "sum"])
+    folds = Folds(rows)
+    # Taken from the total, the others' events would give the outcomes of a tiny fold.
+    hides_events = folds.patients.min() < FEWEST_SHOWN
     return {
         "median_follow_up": observed.median_follow_up(rows),
         "folds": {
-            fold: {"patients": int(patients), "events": int(events)}
-            for fold, patients, events in sizes.itertuples()
-            if sizes["size"].min() >= FEWEST_SHOWN
+            fold: {"patients": int(patients), "events": None if hides_events else int(events)}
+            for (fold, patients), events in zip(folds.patients.items(), folds.events, strict=True)
+            if patients >= FEWEST_SHOWN
         },
+        "small_folds": folds.too_small,
         "risk_groups": curves,
         "at_risk": {"time": ticks.tolist()} | {group: at_risk[group] for group in curves},
         "calibration": observed.calibration_bins(rows),
@@ -78,8 +82,9 @@ def _patterns(data: TableDataModule) -> list[dict[str, Any]]:
 def _over_time(rows: pd.DataFrame, curves: dict[str, pd.DataFrame]) -> dict[str, Any]:
     if not curves or rows["event"].sum() < FEWEST_EVENTS:
         return {}
-    grid, by_fold = curves["model"].columns.to_numpy(float), rows.groupby("fold")["time"]
-    end = max(safe_horizon_of(rows), by_fold.quantile(0.9).min())
+    folds = Folds(rows)
+    grid, by_fold = curves["model"].columns.to_numpy(float), folds.large.groupby("fold")["time"]
+    end = max(folds.horizon, by_fold.quantile(0.9).min())
     usable = (grid <= end) & (grid < by_fold.max().min())
     if usable.sum() < 2:
         return {}

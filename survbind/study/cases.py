@@ -76,7 +76,7 @@ def _add_study(
     if regions is not None and row in regions.index:
         case.image, case.regions = data.patients.images[row], regions.loc[[row]]
     table = data.cohort.table
-    for name, modality in data.clinical.items():
+    for name, modality in data.modalities.items():
         if isinstance(modality, Columns) and case.has[name]:
             columns = modality.names(data.schemas[name])
             case.clinical = {

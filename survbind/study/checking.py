@@ -16,6 +16,7 @@ from survbind.models import SurvivalModule
 from survbind.models.trainable import TrainableModel
 from survbind.study import suspicions
 from survbind.study.config import Config
+from survbind.study.idle_settings import check_settings
 from survbind.study.result import describe_cohort
 
 log = logging.getLogger(__name__)
@@ -67,6 +68,8 @@ def check(config: Config) -> Findings:
     """Read the table and open every file. Nothing is trained, encoded, downloaded or written."""
     findings, model = Findings(), None
     with _warnings_into(findings.warnings), problems.collect() as findings.problems:
+        with problems.step():
+            check_settings("check", config)
         with problems.step():
             config.trainer(logger=False)
         with problems.step():

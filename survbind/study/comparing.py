@@ -4,6 +4,8 @@ import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
+from pathlib import Path
+from typing import Any
 
 import pandas as pd
 import yaml
@@ -11,12 +13,13 @@ import yaml
 from survbind.data.base import TableDataModule
 from survbind.errors import InputError
 from survbind.io.atomic import write_text
-from survbind.study import notices
+from survbind.study import notices, suspicions
 from survbind.study.comparison import Comparison, write_comparison
 from survbind.study.config import Config
 from survbind.study.directory import RunDirectory
 from survbind.study.fitting import inputs_of, resolved
 from survbind.study.identity import data_identity, run_identity
+from survbind.study.idle_settings import check_settings, matches
 from survbind.study.jobs import (
     Job,
     LoadedData,
@@ -26,11 +29,17 @@ from survbind.study.jobs import (
     splits_for,
     work_on_jobs,
 )
+from survbind.study.layers import flat
 from survbind.study.plan import Plan
 from survbind.study.result import left_out_of, write_left_out
 from survbind.study.spreading import own_devices, workers
 
 log = logging.getLogger(__name__)
+
+_OF_ALL_ROWS = (
+    "data.seed data.fold data.folds data.group data.split data.horizons data.subgroups "
+    "trainer.devices trainer.num_nodes trainer.strategy trainer.accelerator"
+)
 
 
 def compare(config: Config) -> Comparison:
@@ -42,17 +51,17 @@ def compare(config: Config) -> Comparison:
 
     # Jobs are kept under their own hashes, so after a change to a later row the rest still count.
     identity = [job.identity for job in jobs]
-    directory = RunDirectory.choose("compare", config["out"], identity=identity)
+    chosen = RunDirectory.choose("compare", config["out"], identity=identity)
     inputs = [path for job in jobs for path in inputs_of(job.tree)]
-    with directory.claim(config["overwrite"], identity, inputs):
+    with chosen.claim(config["overwrite"], identity, inputs) as directory:
         write_left_out(directory.path, left_out)
-        tree = resolved(config, config.data()) | {"out": str(directory.path), "overwrite": False}
+        tree = resolved(config, config.data()) | {"out": str(chosen.path), "overwrite": False}
         tree["compare"] = config.compare | {"models": plan.models}
         write_text(directory.path / "config.yaml", yaml.safe_dump(tree, sort_keys=False))
         runner = Runner(directory.path, splits, loaded)
         order = {"folder": str(directory.path), "splits": splits, "jobs": list(map(asdict, jobs))}
         with workers(work_on_jobs, order, others[: len(jobs) - 1]):
-            _run_all(runner, jobs)
+            _run_all(runner, jobs, chosen.path)
         predictions = [(job, pd.read_parquet(runner.predictions(job))) for job in jobs]
         return write_comparison(directory, plan, predictions, config.wandb())
 
@@ -68,6 +77,11 @@ def _jobs(
                 own = Config.parse("crossval", layers=[base, {"data": outcome}, layer])
                 configs[endpoint, model] = own.on(loaded.device)
                 own.model()
+                first = configs[endpoint, next(iter(plan.models))]
+                _require_same_design(own, first, flat(layer))
+                check_settings(
+                    "crossval" if plan.protocol == "crossval" else "fit", own, flat(layer)
+                )
 
     jobs: list[Job] = []
     splits: dict[str, SplitsById] = {}
@@ -91,8 +105,20 @@ def _jobs(
     return jobs, splits, pd.concat(left_out)
 
 
+def _require_same_design(own: Config, first: Config, layer: dict[str, Any]) -> None:
+    """Refuse a row's settings that the comparison as a whole decides."""
+    ours, theirs = flat(own.tree()), flat(first.tree())
+    for name in (name for name in ours if matches(name, _OF_ALL_ROWS)):
+        if name in layer and (name.startswith("trainer.") or ours[name] != theirs[name]):
+            raise InputError(
+                f"{name} cannot be set for one row, since all rows share their folds, horizons "
+                "and devices. Set it outside `compare`. To repeat training, there is compare.seeds."
+            )
+
+
 def _first_splits(data: TableDataModule, plan: Plan) -> SplitsById:
     notices.announce_cohort(data)
+    suspicions.warn_of_likely_leakage(data)
     splits = data.cross_validation() if plan.protocol == "crossval" else [data.holdout()]
     if not len(splits[0].test):
         raise InputError(
@@ -115,7 +141,7 @@ def _require_same_outcomes(own: pd.DataFrame, first: pd.DataFrame, data: TableDa
         )
 
 
-def _run_all(runner: Runner, jobs: list[Job]) -> None:
+def _run_all(runner: Runner, jobs: list[Job], out: Path) -> None:
     """One failure does not stop the rest, whose results then wait for the next attempt."""
     waiting, problems = list(jobs), []
     for wait in (False, True):
@@ -131,7 +157,7 @@ def _run_all(runner: Runner, jobs: list[Job]) -> None:
     if problems:
         remedy = (
             "Correct those rows, or leave them out with --compare.only, and run again with "
-            f"--out {runner.folder.parent}: the finished jobs are kept."
+            f"--out {out}: the finished jobs are kept."
         )
         raise InputError("\n".join([*problems, remedy]))
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from survbind import cautions
 from survbind.io.atomic import write_json, write_text
 from survbind.io.tables import write_table
 from survbind.metrics.comparison import compare_models
@@ -53,7 +54,7 @@ def write_comparison(
     for job, table in predictions:
         runs[job.endpoint][job.model].append(table)
     compared = {endpoint: compare_models(own) for endpoint, own in runs.items()}
-    result = Comparison(path, _flat(compared), compared, blocks_of(compared))
+    result = Comparison(directory.destination, _flat(compared), compared, blocks_of(compared))
 
     stacked = {(job.endpoint, job.model, job.seed): table for job, table in predictions}
     names = ["endpoint", "model", "seed"]
@@ -69,14 +70,22 @@ def write_comparison(
     if figure := differences_figure(compared):
         write_text(path / "figures" / "differences.svg", svg := svg_of(figure))
         picture = inline_svg(svg, "Each model's C-index minus the first's, with its interval")
-    page = render("comparison.html", blocks=result.blocks, caption=caption, figure=picture)
+    page = render(
+        "comparison.html",
+        blocks=result.blocks,
+        caption=caption,
+        figure=picture,
+        cautions=cautions.given(),
+    )
     write_text(path / "report.html", page)
 
     jobs = {str(job): f"jobs/{job.identity}" for job, _ in predictions}
     directory.finish(
         {"protocol": plan.protocol, "seeds": plan.seeds, "jobs": jobs, "versions": versions()}
     )
-    with Tracker(wandb, path, {"seeds": plan.seeds}).run("comparison", "summary") as logger:
+    with Tracker(wandb, directory.destination, {"seeds": plan.seeds}).run(
+        "comparison", "summary"
+    ) as logger:
         if logger:
             logger.log_table("comparison", dataframe=result.table)
     return result

@@ -3,7 +3,7 @@
 import copy
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from pathlib import Path
 from typing import Any
@@ -19,7 +19,13 @@ from survbind.errors import InputError
 from survbind.models.trainable import TrainableModel
 from survbind.study.layers import Tree, interpolate, merge, nested, read_layer
 from survbind.study.options import split_options, take_option
-from survbind.study.schema import as_input_error, parser_for
+from survbind.study.schema import (
+    APPLYING_COMMANDS,
+    OWN_HINTS,
+    as_input_error,
+    parser_for,
+    refuse_nulls,
+)
 from survbind.study.tracking import WandbOptions
 from survbind.study.trainers import new_trainer
 
@@ -29,16 +35,21 @@ _DEFAULTS: Tree = {
 }
 # The parser would replace the whole dict of modalities, and keep the defaults of a class that is
 # replaced. It also misreads a nested null.
-_MERGED = re.compile(r"--(compare|data\.(init_args\.)?modalities|(data|model)\.class_path)")
+_MERGED = re.compile(r"--(compare|data\.(init_args\.)?(modalities|codes)|(data|model)\.class_path)")
 
 
 @dataclass(frozen=True)
 class Config:
-    """Checked settings, from which each fold builds a fresh model and trainer."""
+    """Checked settings, from which each fold builds a fresh model and trainer.
+
+    Args:
+        typed: The names of the options that were given on the command line.
+    """
 
     parser: LightningArgumentParser
     values: Namespace
     compare: Tree
+    typed: frozenset[str] = frozenset()
 
     @classmethod
     def parse(
@@ -49,9 +60,11 @@ class Config:
         tree = reduce(merge, [*layers, *(read_layer(Path(file)) for file in files)], _DEFAULTS)
         context = tree
         remaining: list[str] = []
+        typed = set()
         for option, text in split_options(arguments):
             if option in ("--data", "--model") and re.fullmatch(r"(\w+\.)*[A-Z]\w*", text or ""):
                 option += ".class_path"
+            typed.add(option.removeprefix("--").replace("init_args.", ""))
             override = nested(option.removeprefix("--"), _scalar(text))
             context = merge(context, override)
             if text == "null" or _MERGED.match(option):
@@ -70,7 +83,11 @@ class Config:
             raise InputError("Give `compare` as keys, such as `models:` and `seeds:`.")
         with as_input_error():
             values = parser.parse_object(copy.deepcopy(tree))
-            return cls(parser, parser.parse_args(remaining, namespace=values), compare)
+            values = parser.parse_args(remaining, namespace=values)
+        config = cls(parser, values, compare, frozenset(typed))
+        if command not in APPLYING_COMMANDS:  # a stored model's settings are as they were trained
+            refuse_nulls(config.tree() | {"trainer": {}}, OWN_HINTS)
+        return config
 
     def on(self, device: torch.device) -> "Config":
         """The same config, for one process on this device."""
@@ -78,7 +95,7 @@ class Config:
         own = [device.index or 0] if device.type == "cuda" else 1
         for name, value in {"devices": own, "num_nodes": 1, "strategy": "auto"}.items():
             values[f"trainer.{name}"] = value
-        return Config(self.parser, values, self.compare)
+        return replace(self, values=values)
 
     def __getitem__(self, key: str) -> Any:
         return self.values[key]

@@ -10,8 +10,10 @@ import pandas as pd
 import yaml
 from tqdm.auto import tqdm
 
+from survbind import cautions
 from survbind.attribution.case import Case, weight_tables
 from survbind.data.base import TableDataModule
+from survbind.data.cohort import ROW_NUMBER
 from survbind.errors import InputError
 from survbind.io.atomic import write_text
 from survbind.io.tables import write_table
@@ -22,7 +24,6 @@ from survbind.study.method import versions
 from survbind.study.opening import OpenRun
 from survbind.study.options import take_option
 from survbind.study.result import left_out_of, write_left_out
-from survbind.study.trained import Trained
 
 _PATIENTS_A_PASS = 64
 
@@ -36,9 +37,9 @@ def explain(arguments: Sequence[str], layers: Sequence[Tree] = ()) -> Path:
     ids = _chosen(asked, data)
     with run.writing() as directory:
         write_left_out(directory.path, left_out_of(data))
-        _write_pages(directory.path, ids, _explained(run.trained, data, ids, run.same_table))
+        _write_pages(directory.path, ids, _explained(run, data, ids))
         directory.finish({"patients": len(ids), "versions": versions()})
-    return directory.path
+    return directory.destination
 
 
 def _write_pages(
@@ -63,16 +64,20 @@ def file_name(patient: str) -> str:
 
 
 def _explained(
-    trained: Trained, data: TableDataModule, ids: list[str], same_table: bool
+    run: OpenRun, data: TableDataModule, ids: list[str]
 ) -> Iterator[tuple[str, list[Case], Provenance]]:
-    """In the table of a cross-validation, each patient gets the fold that never saw them."""
-    saw = trained.saw(ids)
-    held_out = same_table & ((~saw).sum(axis=1) == 1) & (len(trained.folds) > 1)
-    fold_of = np.where(held_out, saw.argmin(axis=1), -1)
-    in_training = dict(zip(ids, saw.any(axis=1) & ~held_out, strict=True))
+    """A patient of a cross-validation gets the fold that never saw them."""
+    trained, fold_of = run.trained, np.full(len(ids), -1)
+    in_training: dict[str, bool | None] = dict.fromkeys(ids)
+    if roster := run.roster:
+        saw = roster.saw(ids)
+        known = pd.Index(ids).isin(data.cohort.ids[roster.recognised(data)])
+        fold_of = np.where(known & roster.is_crossval, saw.argmin(axis=1), -1)
+        suspect = known if data.id == ROW_NUMBER else saw.any(axis=1)
+        in_training = dict(zip(ids, (suspect & (fold_of < 0)).tolist(), strict=True))
     explainer = Explainer(data, max([trained.follow_up, *data.horizons]))
     for fold in np.unique(fold_of):
-        folds = trained.folds if fold < 0 else [trained.folds[fold]]
+        folds = trained.folds if fold < 0 else [run.folds[fold]]
         label = "" if fold < 0 else folds[0].name
         group = [ids[position] for position in np.flatnonzero(fold_of == fold)]
         for start in range(0, len(group), _PATIENTS_A_PASS):
@@ -89,6 +94,7 @@ def _explained(
                     data.time_unit,
                     data.landmark,
                     data.competing is not None,
+                    cautions.given(),
                 )
                 yield patient, own, about
 

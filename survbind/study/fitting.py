@@ -1,29 +1,28 @@
 """Training one model on one split, as `fit`, `crossval` and `compare` all do."""
 
-import logging
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from lightning import seed_everything
 from lightning.pytorch.loggers import Logger
 
+from survbind.cautions import caution
 from survbind.data.base import TableDataModule
 from survbind.data.splits import Split
 from survbind.models import MRANet
 from survbind.models.trainable import IDENTITY_KEY, Session, snapshot_of
+from survbind.study import notices
 from survbind.study.checkpoints import Snapshots
 from survbind.study.config import Config
-from survbind.study.identity import WEIGHTS_KEYS
 from survbind.study.layers import Tree
-from survbind.study.redaction import model_settings
-from survbind.study.trained import MANIFEST_KEY, Trained, TrainedFold, model_folder_of
-
-log = logging.getLogger(__name__)
+from survbind.study.redaction import WEIGHTS_KEYS, model_settings
+from survbind.study.roster import Roster
+from survbind.study.termination import StopsTogether
+from survbind.study.trained import MANIFEST_KEY, Trained, TrainedFold, model_folder_of, stored_in
+from survbind.survival.grid import follow_up
 
 
 @dataclass
@@ -37,23 +36,35 @@ class Fitter:
     identity: str
     device: torch.device
 
-    def fit(self, split: Split, name: str, logger: Logger | None = None) -> TrainedFold:
+    def fit(
+        self, split: Split, name: str, roster: Roster | None = None, logger: Logger | None = None
+    ) -> TrainedFold:
+        """Train on a split.
+
+        Args:
+            split: The patients.
+            name: Of the checkpoint.
+            roster: Of this one model, for its checkpoints to keep.
+            logger: Stands in if the config names none.
+        """
         config, data = self.config, self.data
         # Seeded anew, so that no fold depends on what happened in another.
         seed_everything(config["seed_everything"], verbose=False)
         data.current = split
-        seen = set(data.cohort.ids[data.seen_in(split)])
-        fold = TrainedFold(split.name, config.model(), self.trained.hash_ids(seen))
+        fold = TrainedFold(split.name, config.model())
         if isinstance(fold.model, MRANet) and fold.model.detector_run:
             fold.model.adopt_detector(self._earlier_detector(fold.model.detector_run, split))
 
         def stamp() -> dict[str, Any]:
-            return {MANIFEST_KEY: self.trained.manifest([fold]), IDENTITY_KEY: self.identity}
+            manifest = replace(self.trained, folds=[fold]).manifest()
+            patients = {"roster": vars(roster)} if roster else {}
+            return {MANIFEST_KEY: manifest | patients, IDENTITY_KEY: self.identity}
 
         checkpoint = self.folder / "checkpoints" / f"{name}.ckpt"
+        snapshots = Snapshots(snapshot_of(checkpoint), config["checkpoint_every"], stamp)
         new_trainer = partial(
             config.trainer,
-            callbacks=[Snapshots(snapshot_of(checkpoint), config["checkpoint_every"], stamp)],
+            callbacks=[snapshots, StopsTogether()],
             logger=logger or False,
             default_root_dir=self.folder,
         )
@@ -62,18 +73,21 @@ class Fitter:
         fold.model.train_on(data, session)
         snapshot_of(checkpoint).unlink(missing_ok=True)
         fold.model.to(self.device)
+        notices.warn_of_unused_inputs(fold.model, data, split)
         return fold
 
     def _earlier_detector(self, run: str, split: Split) -> Any:
-        earlier = Trained.load(model_folder_of(run))
-        if overlap := earlier.saw(set(self.data.cohort.ids[split.test]))[:, 0].sum():
-            log.warning(
-                "%d test patients' ids were in the training set of the detector in %s. If they are "
-                "the same patients, their boxes are better than a new patient's: use one split for "
-                "both.",
-                *(overlap, run),
+        model, private = stored_in(run)
+        tested = set(self.data.cohort.ids[split.test])
+        effect = "If they are the same patients, their boxes are better than a new patient's"
+        if private.roster is None and tested:
+            caution(f"survbind cannot check whether test patients trained the detector. {effect}.")
+        elif private.roster and (overlap := private.roster.saw(tested).any(axis=1).sum()):
+            caution(
+                f"{overlap} test patients' ids were in the training set of the detector. {effect}: "
+                "use one split for both."
             )
-        return earlier.folds[0].model
+        return model.load().folds[0].model
 
 
 def resolved(config: Config, data: TableDataModule) -> Tree:
@@ -99,12 +113,11 @@ def _is_here(path: Path) -> bool:
     return not path.is_absolute() and path.exists()
 
 
-def untrained(tree: Tree, data: TableDataModule, splits: Sequence[Split]) -> Trained:
-    """What `model/` says of the study, before any fold is added to it."""
-    follow_up = min(np.nan_to_num(data.patients.time[split.train]).max() for split in splits)
-    trained = Trained(model_settings(tree), data.schemas, follow_up=float(f"{follow_up:.2g}"))
-    trained.table_hash = trained.hash(data.table.read_bytes())
-    return trained
+def untrained(tree: Tree, data: TableDataModule, split: Split) -> Trained:
+    """What is kept of the study beside the weights, from the patients whom `split` fits to."""
+    time = data.patients.time[data.seen_in(split)]
+    longest = float(f"{follow_up(time):.2g}") if (time > 0).any() else 0.0
+    return Trained(model_settings(tree), data.schemas_of(split), longest)
 
 
 def inputs_of(tree: Tree) -> list[Path]:

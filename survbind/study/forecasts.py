@@ -115,7 +115,8 @@ def table_of(
             shares = [member.attention.get(name, np.zeros(len(rows))) for member in ensemble]
             table[f"attention_{name}"] = np.mean(shares, axis=0)
     median = np.mean([member.median_risk for member in ensemble])
-    table["risk_group"] = np.where(table["risk"] > median, "high", "low")
+    # Patients can lie exactly at the median, and a rounding error must not move them.
+    table["risk_group"] = np.where(table["risk"] > median + 1e-9 * abs(median), "high", "low")
     if data.scored is not None:
         table["scored"] = data.scored[rows].astype(int)
     return table

@@ -17,9 +17,9 @@ from survbind.data.base import TableDataModule
 from survbind.data.splits import Split
 from survbind.encoders.weights import fingerprint
 from survbind.study.layers import Tree
+from survbind.study.redaction import WEIGHTS_KEYS
 from survbind.study.trained import model_folder_of
 
-WEIGHTS_KEYS = ("model", "decoder", "backbone", "chexbert", "detector_run")
 _WITHOUT_EFFECT = ("out", "overwrite", "wandb", "checkpoint_every", "config", "compare")
 
 

@@ -102,7 +102,7 @@ class Runner:
         config = Config.parse("crossval", layers=[job.tree]).on(device)
         data = self.data.of(config)
         splits = splits_for(data, self.splits[job.endpoint])
-        trained = untrained(job.tree, data, splits)
+        trained = untrained(job.tree, data, splits[0])
         fitter, parts = Fitter(config, data, trained, folder, job.identity, device), []
         for position, split in enumerate(splits):
             if len(split.test):

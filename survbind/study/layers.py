@@ -1,5 +1,6 @@
 """Stacking config files and overrides into one tree of plain values."""
 
+import json
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -43,6 +44,8 @@ def merge(base: Any, layer: Any) -> Any:
     merged = dict(base)
     has_class = "class_path" in base or "class_path" in layer
     for key, value in layer.items():
+        # YAML reads a code such as `99` or `no` as a number or a boolean.
+        key = key if isinstance(key, str) else json.dumps(key, default=str).strip('"')
         if has_class and key not in ("class_path", "init_args", "dict_kwargs"):
             key, value = "init_args", {key: value}
         merged[key] = merge(merged.get(key), value)
@@ -54,6 +57,17 @@ def nested(dotted: str, value: Any) -> Tree:
     for key in reversed(dotted.split(".")):
         value = {key: value}
     return value
+
+
+def flat(tree: Tree, prefix: str = "") -> dict[str, Any]:
+    """Each value under its option's name: `{"a": {"init_args": {"b": 1}}}` gives `a.b`."""
+    values: dict[str, Any] = {}
+    for key, value in tree.items():
+        if isinstance(value, dict):
+            values |= flat(value, prefix if key == "init_args" else f"{prefix}{key}.")
+        else:
+            values[f"{prefix}{key}"] = value
+    return values
 
 
 def interpolate(tree: Tree, context: Tree) -> Tree:

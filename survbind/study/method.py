@@ -10,9 +10,11 @@ from survbind.models import MRANet
 from survbind.models.baselines.chest_inputs import ChestInputs
 from survbind.models.mranet.network import MRANetwork
 from survbind.models.trainable import TrainableModel
+from survbind.study.layers import flat
 from survbind.study.redaction import without_paths
+from survbind.study.trained import TrainedFold
 
-_MOST_COLUMNS = 20
+_MOST_COLUMNS = 100
 _PACKAGES = ("survbind", "torch", "lightning", "transformers", "timm", "numpy", "scipy")
 
 
@@ -21,8 +23,9 @@ def versions() -> dict[str, str]:
 
 
 def describe_method(
-    data: TableDataModule, model: TrainableModel, facts: dict[str, Any]
+    data: TableDataModule, fold: TrainedFold, facts: dict[str, Any]
 ) -> dict[str, Any]:
+    model = fold.model
     settings = facts.get("settings", {}).get("model", {}).get("init_args", {})
     return {
         "model": type(model).__name__,
@@ -35,17 +38,17 @@ def describe_method(
         "earlier_detector": isinstance(model, MRANet) and model.has_earlier_detector,
         "score_with": getattr(data, "score_with", []),
         "modalities": list(model.layout or data.patients.available),
+        "clinical_columns": ", ".join(_input(data, name) for name in fold.clinical),
         "inputs": {name: _input(data, name) for name in data.schemas if name in model.layout}
         | _frozen_parts(model),
-        "settings": _flat(without_paths(settings)),
+        "settings": flat(without_paths(settings)),
     }
 
 
 def _input(data: TableDataModule, name: str) -> str:
-    modalities = getattr(data, "modalities", None) or getattr(data, "clinical", {})
-    if encoder := getattr(modalities[name], "encoder", None):
+    modality, schema = data.modalities[name], data.schemas[name]
+    if encoder := getattr(modality, "encoder", None):
         return _encoder(encoder)
-    modality, schema = modalities[name], data.schemas[name]
     if isinstance(modality, Columns):
         columns = modality.columns([], schema)
         return ", ".join(columns) if len(columns) <= _MOST_COLUMNS else f"{len(columns):,} columns"
@@ -68,13 +71,3 @@ def _frozen_parts(model: TrainableModel) -> dict[str, str]:
 
 def _encoder(encoder: Any) -> str:
     return f"{type(encoder).__name__} {without_paths(getattr(encoder, 'model', ''))}".strip()
-
-
-def _flat(tree: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat: dict[str, Any] = {}
-    for key, value in tree.items():
-        if isinstance(value, dict):
-            flat |= _flat(value, prefix if key == "init_args" else f"{prefix}{key}.")
-        else:
-            flat[f"{prefix}{key}"] = value
-    return flat

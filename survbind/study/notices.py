@@ -2,10 +2,20 @@
 
 import logging
 from collections.abc import Sequence
+from itertools import compress
 from typing import Any
 
+import numpy as np
+
+from survbind.cautions import caution
 from survbind.data.base import TableDataModule
+from survbind.data.modalities import Columns
+from survbind.data.patients import RARE_CATEGORY
+from survbind.data.screening import listed
+from survbind.data.splits import Split
 from survbind.metrics.scoring import Metrics
+from survbind.models.trainable import TrainableModel
+from survbind.privacy import FEWEST_PATIENTS, varies
 from survbind.report.verdict import informative_missingness
 from survbind.report.wording import format_facts
 from survbind.study.result import describe_cohort
@@ -19,12 +29,12 @@ def announce_cohort(data: TableDataModule) -> None:
     modalities = ", ".join(f"{name} {count}" for name, count in cohort["modalities"].items())
     log.info("%d patients%s. Modalities: %s.", cohort["patients"], events, modalities)
     for reason, count in cohort["left_out"].items():
-        log.warning("Left out, with %s: %d. They are listed in left_out.csv.", reason, count)
+        caution(f"Left out, with {reason}: {count}. They are listed in left_out.csv.")
 
 
-def announce_fit(summary: dict[str, Any], fold: str | None) -> None:
+def announce_fit(summary: dict[str, Any], which: str) -> None:
     shown = {name: value for name, value in summary.items() if not str(value).startswith("skipped")}
-    log.info("Trained%s: %s.", f" fold {fold}" if fold else "", format_facts(shown))
+    log.info("Trained %s: %s.", which, format_facts(shown))
 
 
 def warn_of_extrapolation(horizons: Sequence[float], follow_up: float) -> None:
@@ -32,11 +42,38 @@ def warn_of_extrapolation(horizons: Sequence[float], follow_up: float) -> None:
     if beyond := [
         f"{horizon:g}" for horizon in horizons if float(f"{horizon:.2g}") > follow_up > 0
     ]:
-        log.warning(
-            "Training follow-up ends by %g, so survival at %s is extrapolated at a constant "
-            "hazard. Check --data.horizons and --data.time_unit.",
-            *(follow_up, ", ".join(beyond)),
+        caution(
+            f"Training follow-up ends by {follow_up:g}, so survival at {', '.join(beyond)} is "
+            "extrapolated at a constant hazard. Check --data.horizons and --data.time_unit."
         )
+
+
+def warn_of_unused_inputs(model: TrainableModel, data: TableDataModule, split: Split) -> None:
+    """Name the modalities, columns and categories that too few of a split's patients have."""
+    rows = data.seen_in(split)
+    training = data.patients.take(rows[~np.isnan(data.patients.time[rows])])
+    few = f"Under {FEWEST_PATIENTS} training patients"
+    for name, has in training.available.items() if model.layout else ():
+        if name in data.use and has.sum() < FEWEST_PATIENTS:
+            caution(f"{few} have '{name}': it is not used.")
+    for name, records in training.records.items():
+        if not (name in model.layout and isinstance(modality := data.modalities[name], Columns)):
+            continue
+        numeric, unnamed = data.schemas[name]["numeric"], records.without_rare_names().categories
+        numbers = records.numbers[records.present]
+        if constant := list(compress(numeric, ~varies(numbers))):
+            caution(f"The model does not use {listed(constant)}. {few} differ from the rest there.")
+        if rare := list(compress(modality.categorical, (unnamed == RARE_CATEGORY).any(axis=0))):
+            caution(
+                f"Some categories of {listed(rare)} are too rare for a weight of their own. "
+                f"{few} have each. To count one as a related category, declare that under `codes`."
+            )
+
+
+def warn_of_absent_modalities(model: TrainableModel, data: TableDataModule) -> None:
+    available = data.patients.available
+    if absent := [name for name in model.layout if name in available and not available[name].any()]:
+        caution(f"Every patient was scored without {listed(absent)}, which the model has learned.")
 
 
 def warn_of_informative_missingness(baselines: dict[str, Metrics]) -> None:

@@ -42,6 +42,8 @@ class Plan:
             _require_known(only, tuple(models), "compare.only")
             models = {name: models[name] for name in only}
 
+        if "seeds" in given and "seed_everything" in config.typed:
+            raise InputError("--seed_everything would have no effect. Set --compare.seeds.")
         seeds = given.get("seeds", [config["seed_everything"]])
         if not (
             isinstance(seeds, list) and seeds and all(type(s) is int and s >= 0 for s in seeds)

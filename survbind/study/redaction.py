@@ -1,14 +1,18 @@
 """Settings that can be shared: those in `model/`, and those in a page, which name no path."""
 
+import copy
 import os
 import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+from survbind.data.base import TableDataModule
+from survbind.privacy import FEWEST_PATIENTS
 from survbind.study.layers import Tree, nested
 
 LOCAL = "(local files)"
+WEIGHTS_KEYS = ("model", "decoder", "backbone", "chexbert", "detector_run")
 # A hub name has one slash at most, and never starts as a path does.
 _PATH = re.compile(r"(^|:)[/~.]|\\|/.*/")
 
@@ -19,7 +23,7 @@ def without_paths(settings: Any) -> Any:
 
 
 def model_settings(tree: Tree) -> Tree:
-    """The part of a config that `model/` keeps. It names only files that prediction reads."""
+    """The part of a config that a model keeps. It names only files that prediction reads."""
     settings = _each_text({part: tree[part] for part in ("data", "model")}, _from_home)
     data, model = (settings[part].get("init_args", {}) for part in ("data", "model"))
     del data["table"], data["features"]
@@ -32,6 +36,31 @@ def model_settings(tree: Tree) -> Tree:
     for modality in _side_tables(data).values():
         if _leaves_folder(modality["table"]):
             modality["table"] = Path(modality["table"]).name
+    return settings
+
+
+def with_bare_names(node: Any, key: str = "") -> Any:
+    """A tree in which a local encoder, or other absolute path, is sought in the working folder."""
+    if isinstance(node, dict):
+        return {name: with_bare_names(value, name) for name, value in node.items()}
+    if isinstance(node, list | tuple):
+        return [with_bare_names(value, key) for value in node]
+    if not isinstance(node, str):
+        return node
+    is_local = _is_path(node) if key in WEIGHTS_KEYS else node.startswith(("/", "~/"))
+    return f"./{Path(node).name}" if is_local else node
+
+
+def without_rare_codes(settings: Tree, data: TableDataModule, training: set[str]) -> Tree:
+    """The settings, less each declared category that too few of the `training` ids have."""
+    settings = copy.deepcopy(settings)
+    arguments = settings["data"]["init_args"]
+    modalities = arguments.get("modalities") or {"clinical": {"init_args": arguments}}
+    for (name, column, code), patients in data.coded.items():
+        if len(patients & training) < FEWEST_PATIENTS:
+            del modalities[name]["init_args"]["codes"][column][code]
+    for name in modalities.keys() - data.schemas.keys():  # not in use, and so not counted
+        modalities[name].get("init_args", {}).pop("codes", None)
     return settings
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import pandas as pd
 
+from survbind import cautions
 from survbind.data.base import TableDataModule
 from survbind.encoders.chexbert import Chexbert
 from survbind.io.atomic import write_json
@@ -20,6 +21,7 @@ from survbind.study.analysis import analyse
 from survbind.study.directory import RunDirectory
 from survbind.study.forecasts import Forecasts
 from survbind.study.method import describe_method, versions
+from survbind.study.trained import TrainedFold
 
 
 @dataclass
@@ -51,11 +53,12 @@ def write_result(
     data: TableDataModule,
     forecasts: Forecasts | None,
     facts: dict[str, Any],
-    model: TrainableModel,
+    fold: TrainedFold,
 ) -> Result:
     """Score the forecasts, unless the command is `predict`, and finish the run."""
     path, command = directory.path, directory.command
-    result = Result(path, record={"command": command, "cohort": describe_cohort(data), **facts})
+    result = Result(directory.destination)
+    result.record = {"command": command, "cohort": describe_cohort(data), **facts}
     result.record["versions"] = versions()
     write_left_out(path, left_out_of(data))
 
@@ -68,12 +71,13 @@ def write_result(
         if forecasts.regions is not None:
             write_table(path / "regions.csv", forecasts.regions)
         if command != "predict":
-            _score(result, forecasts, model)
+            _score(result, forecasts, fold.model, path)
     if result.metrics:
         write_json(path / "metrics.json", result.metrics)
 
     result.analysis = analyse(data, forecasts, scored=command != "predict")
-    result.analysis["method"] = describe_method(data, model, facts)
+    result.analysis["method"] = describe_method(data, fold, facts)
+    result.record["cautions"] = cautions.given()
     write_json(path / "analysis.json", result.analysis)
     RunReport(result.record, result.metrics, result.baselines, result.analysis).write(path)
     directory.finish(result.record)
@@ -89,15 +93,15 @@ def write_left_out(folder: Path, left_out: pd.DataFrame) -> None:
         write_table(folder / "left_out.csv", left_out)
 
 
-def _score(result: Result, forecasts: Forecasts, model: TrainableModel) -> None:
+def _score(result: Result, forecasts: Forecasts, model: TrainableModel, folder: Path) -> None:
     if "risk" in forecasts.model:
         result.metrics, result.baselines = score_beside(forecasts.model, forecasts.baselines)
         scored = scored_rows(forecasts.model)
         result.record["scored"] = {"patients": len(scored), "events": int(scored["event"].sum())}
     if result.baselines:
-        write_json(result.directory / "baselines.json", result.baselines)
+        write_json(folder / "baselines.json", result.baselines)
         stacked = pd.concat(forecasts.baselines, names=["model", None]).reset_index("model")
-        write_table(result.directory / "baselines.csv", stacked)
+        write_table(folder / "baselines.csv", stacked)
     if isinstance(model, MRANet):
         labeller = Chexbert(model.chexbert) if model.chexbert else None
         result.metrics |= score_generated(forecasts.model, labeller)

@@ -1,9 +1,13 @@
 """The options of each command: the constructors are the schema, and unknown keys are errors."""
 
+import inspect
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
+from pkgutil import resolve_name
+from types import NoneType
+from typing import Any, get_args, get_type_hints
 
 from jsonargparse import ArgumentError
 from lightning import Trainer
@@ -17,6 +21,7 @@ from survbind.study.tracking import WandbOptions
 
 TRAINING_COMMANDS = ("fit", "crossval")
 APPLYING_COMMANDS = ("validate", "test", "predict", "explain")
+OWN_HINTS = {"checkpoint_every": float, "seed_everything": int, "wandb": WandbOptions}
 _PARSER_NOISE = re.compile(
     r"Union subtypes|^Subtypes:|^Errors:|NoneType|^Given value( type|: Namespace|: \{)|NestedArg"
 )
@@ -79,3 +84,32 @@ def as_input_error() -> Iterator[None]:
         cause = " ".join(dict.fromkeys(line for line in lines if not _PARSER_NOISE.search(line)))
         cause = cause.replace("a <class 'list'>", "a list in brackets, such as '[a,b]'.")
         raise InputError(f"The config is not valid. {cause} `--help` lists the options.") from error
+
+
+def refuse_nulls(arguments: dict[str, Any], hints: dict[str, Any], prefix: str = "") -> None:
+    """Refuse a null for any setting whose type does not allow one. The parser lets those pass.
+
+    Args:
+        arguments: Part of a parsed config.
+        hints: The types of its keys, as far as they are known.
+        prefix: Leads the names of its options.
+    """
+    for key, value in arguments.items():
+        name, hint = prefix + key, hints.get(key, Any)
+        if value is None and hint is not Any and NoneType not in get_args(hint):
+            raise InputError(f"{name} cannot be null. Give it a value, or leave it out.")
+        if isinstance(value, dict) and "class_path" in value:
+            kind = resolve_name(value["class_path"])
+            refuse_nulls(value.get("init_args") or {}, _hints_of(kind), f"{name}.")
+        elif isinstance(value, dict):
+            is_settings = hasattr(hint, "__dataclass_fields__")
+            refuse_nulls(value, _hints_of(hint) if is_settings else {}, f"{name}.")
+
+
+@cache
+def _hints_of(kind: type) -> dict[str, Any]:
+    hints: dict[str, Any] = {}
+    for own in reversed(inspect.getmro(kind)):
+        with suppress(NameError):  # a user's annotations may name what is not imported
+            hints |= get_type_hints(vars(own).get("__init__", object.__init__))
+    return hints

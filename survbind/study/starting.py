@@ -27,6 +27,8 @@ _OPTIONS = """\
     # baseline: diagnosis_date # if `time` names dates
     # acquired: {MODALITY: scan_date} # leaves out what came after baseline
     # horizons: [365, 1095] # in time_unit
+    # Beside `numeric` and `categorical`, say what a column's own codes and blanks mean:
+    # codes: {nodes: {none: 0, 99: null}}
 """
 _DATA_BLOCK = re.compile(r"^data:.*\n(?:[ #].*\n|\n)*?(?=(?:#.*\n)*(?:\w|\Z))", re.MULTILINE)
 

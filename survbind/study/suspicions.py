@@ -1,14 +1,13 @@
 """Signs of leakage that only the user can judge."""
 
-import logging
-import re
 from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
 from scipy.stats import fisher_exact
 
-from survbind.data import ChestXrayDataModule, CohortDataModule, Columns, Modality, Text
+from survbind.cautions import caution
+from survbind.data import CohortDataModule, Columns, Text
 from survbind.data.base import TableDataModule
 from survbind.data.cohort import loose_id
 from survbind.data.modalities.columns import ASSAY_WIDTH
@@ -18,21 +17,13 @@ from survbind.data.shared_files import SHORT_REPORT
 from survbind.io.headers import names_an_outcome
 from survbind.io.tables import column_key
 
-log = logging.getLogger(__name__)
-
 _FALSE_ALARMS = 0.01
 _MOST_DESCRIBED = 5
 
 
-def warn_of_names(data: TableDataModule) -> None:
-    """What ids and headers show, which is cheap enough for every run."""
-    _respelled_ids(data)
-    _record_numbers(data)
-    _outcome_names(data)
-
-
 def warn_of_likely_leakage(data: TableDataModule) -> None:
-    warn_of_names(data)
+    _respelled_ids(data)
+    _outcome_names(data)
     _informative_gaps(data)
     if isinstance(data, CohortDataModule):
         _repeated_reports(data)
@@ -40,29 +31,19 @@ def warn_of_likely_leakage(data: TableDataModule) -> None:
 
 def _respelled_ids(data: TableDataModule) -> None:
     ids = pd.Series(sorted(set(data.cohort.ids) - {""}))
-    if alike := [own for own in ids.groupby(ids.map(loose_id)).agg(list) if len(own) > 1]:
-        log.warning(
-            "%s: ids that differ only in case or leading zeros count as separate patients, who "
-            "can land in two splits: %s. If they are one person, write the id in one way.",
-            *(data.table, "; ".join(" and ".join(own) for own in alike[:10])),
-        )
-
-
-def _record_numbers(data: TableDataModule) -> None:
-    if all(re.fullmatch(r"\D{0,3}[\d -]{6,}", id_) for id_ in data.cohort.ids):
-        log.warning(
-            "The ids in '%s' may be record numbers. model/ holds their hashes, from which they can "
-            "be found by trying every number: to share it, train on study codes.",
-            data.id,
+    loose = ids.map(loose_id)
+    if alike := list(ids[loose.duplicated(keep=False)].groupby(loose).agg(list)):
+        found = "differ only in case or leading zeros count as separate patients"
+        listed = "; ".join(" and ".join(own) for own in alike[:10])
+        caution(
+            f"{data.table}: ids that {found}: {listed}. If they are one person, write the id in "
+            "one way.",
+            f"Some ids that {found}.",
         )
 
 
 def _clinical_columns(data: TableDataModule) -> Iterator[tuple[str, list[str]]]:
-    assert isinstance(data, CohortDataModule | ChestXrayDataModule)
-    modalities: dict[str, Modality] = dict(
-        data.modalities if isinstance(data, CohortDataModule) else data.clinical
-    )
-    for name, modality in modalities.items():
+    for name, modality in data.modalities.items():
         if isinstance(modality, Columns) and name in data.use and "numeric" in data.schemas[name]:
             columns = modality.names(data.schemas[name])
             if len(columns) <= ASSAY_WIDTH:
@@ -74,10 +55,9 @@ def _outcome_names(data: TableDataModule) -> None:
     for name, columns in _clinical_columns(data):
         for column in columns:
             if names_an_outcome(column) and column_key(column) not in refused:
-                log.warning(
-                    "Column '%s', an input of '%s', is named like an outcome. That is leakage, "
-                    "unless it was known at baseline: remove it from the inputs.",
-                    *(column, name),
+                caution(
+                    f"Column '{column}', an input of '{name}', is named like an outcome. That is "
+                    "leakage, unless it was known at baseline: remove it from the inputs."
                 )
 
 
@@ -101,14 +81,21 @@ def _informative_gaps(data: TableDataModule) -> None:
         if (chance := fisher_exact(cells).pvalue) < _FALSE_ALARMS / len(gaps):
             found.append((chance, what, gap))
     found.sort(key=lambda own: (own[1].startswith("column"), own[0]))
+    # The page gets no counts, which may be of a few patients.
+    shareable = (
+        "Whether a value was recorded predicts the event. Part of the score may reflect the gaps "
+        f"of {', '.join(what for _, what, _ in found[:_MOST_DESCRIBED])}"
+        f"{', and of more' * (len(found) > _MOST_DESCRIBED)}."
+    )
     for _, what, gap in found[:_MOST_DESCRIBED]:
-        log.warning(
-            "Missingness predicts the event: %d of the %d patients who lack %s had it (%.0f%%), "
-            "against %.0f%% of the rest. That is leakage if the outcome decided what was recorded.",
-            *(event[gap].sum(), gap.sum(), what, 100 * event[gap].mean(), 100 * event[~gap].mean()),
+        caution(
+            f"Missingness predicts the event: {event[gap].sum()} of the {gap.sum()} patients who "
+            f"lack {what} had it ({event[gap].mean():.0%}), against {event[~gap].mean():.0%} of "
+            "the rest. That is leakage if the outcome decided what was recorded.",
+            shareable,
         )
     if rest := [what.removeprefix("column ") for _, what, _ in found[_MOST_DESCRIBED:]]:
-        log.warning("So do the gaps of %d more: %s.", len(rest), ", ".join(rest))
+        caution(f"So do the gaps of {len(rest)} more: {', '.join(rest)}.", shareable)
 
 
 def _repeated_reports(data: CohortDataModule) -> None:
@@ -121,8 +108,10 @@ def _repeated_reports(data: CohortDataModule) -> None:
             for text in (text for text in texts if len(text) > SHORT_REPORT):
                 owners.setdefault(" ".join(text.split()), set()).add(id_)
         if shared := [sorted(ids) for ids in owners.values() if len(ids) > 1]:
-            log.warning(
-                "%s: two patients or more have the same long text: %s. That is leakage if it is "
-                "one patient's report, and harmless if it is a form that was filled in alike.",
-                *(name, "; ".join(", ".join(ids[:8]) for ids in shared[:10])),
+            found = f"{name}: two patients or more have the same long text"
+            meaning = (
+                "That is leakage if it is one patient's report, and harmless if it is a form that "
+                "was filled in alike."
             )
+            listed = "; ".join(", ".join(ids[:8]) for ids in shared[:10])
+            caution(f"{found}: {listed}. {meaning}", f"{found}. {meaning}")

@@ -113,6 +113,8 @@ def log_results(
         if lines:
             xs, ys = zip(*lines.values(), strict=True)
             chart = wandb.plot.line_series(list(xs), list(ys), list(lines), title, across)
+            # As a table, it would also be staged in the home folder, whose path the run would keep.
+            chart.table._log_type = "table-file"  # type: ignore[misc]
             values[f"test/{name}"] = chart
     logger.experiment.log(values)
 

@@ -24,9 +24,8 @@ class Curves:
     def survival(self, times: np.ndarray) -> np.ndarray:
         return np.exp(-np.einsum("pk,tk->pt", self.rates, exposure(self.edges, times)))
 
-    def restricted_mean(self, until: float) -> np.ndarray:
-        """The area under each curve up to `until`."""
-        widths = exposure(self.edges, np.array([until]))
-        hazard = self.rates * widths
+    def interval_means(self) -> np.ndarray:
+        """Each patient's (row) mean survival within each interval (column), up to its edge."""
+        hazard = self.rates * np.diff(self.edges)
         mean_within = np.divide(-np.expm1(-hazard), hazard, np.ones_like(hazard), where=hazard > 0)
-        return (self.survival(self.edges[:-1]) * widths * mean_within).sum(axis=1)
+        return self.survival(self.edges[:-1]) * mean_within

@@ -48,14 +48,21 @@ def disambiguation_loss(
 
 
 def cox_loss(log_ratio: Tensor, time: Tensor, event: Tensor) -> Tensor:
-    """The negative log partial likelihood over the number of events, with Breslow's ties.
+    """The negative log partial likelihood over the number of events, with Efron's ties.
 
     With no events it is a zero that is still part of the graph.
     """
-    time, order = time.sort(descending=True)
-    log_ratio, event = log_ratio.float()[order], event[order]
-    last_at_risk = torch.searchsorted(-time, -time, right=True) - 1
-    each = log_ratio.logcumsumexp(0)[last_at_risk] - log_ratio
+    order = event.byte().argsort(stable=True)
+    order = order[time[order].argsort(descending=True, stable=True)]
+    log_ratio, earliness, event = log_ratio.float()[order], -time[order], event[order]
+    first, end = (torch.searchsorted(earliness, earliness, right=side) for side in (False, True))
+    # Within a tie the events come last, and each in turn takes an even share of theirs away.
+    counted = torch.cat([event.new_zeros(1), event]).cumsum(0)
+    tied = (counted[end] - counted[first]).clamp(min=1)
+    gone = (counted[:-1] - counted[first]) / tied
+    totals = torch.cat([log_ratio.new_full((1,), -torch.inf), log_ratio.logcumsumexp(0)])
+    surviving = (totals[end - tied] - totals[end]).exp()
+    each = totals[end] + torch.log1p(-gone * (1 - surviving)) - log_ratio
     return (each * event).sum() / event.sum().clamp(min=1)
 
 

@@ -5,6 +5,7 @@ import torch
 from helpers import CONFIGS, numbers, of_class, save_table
 from safetensors.torch import load_file
 from scipy.stats import spearmanr
+from sklearn.metrics import roc_auc_score
 
 import survbind
 from survbind.models.baselines.chest_forest import SurvivalForest
@@ -41,7 +42,7 @@ def beside_truth(run, gappy):
     ("name", "settings"),
     [
         *(("LateFusion", {"learner": learner}) for learner in ("forest", "cph", "mlp")),
-        ("MultiFuse", {"survival": {"linear": False, "batch_size": 32, "learning_rate": 2e-3}}),
+        ("MultiFuse", {}),
     ],
     ids=["forest", "cph", "mlp", "multi-fuse"],
 )
@@ -49,9 +50,7 @@ def test_a_rival_learns_with_gaps_and_predicts_alike_from_its_folder(rival, gapp
     run = survbind.fit(rival(name, **settings))
     tested = beside_truth(run, gappy)
     # Either of the two sources of risk alone reaches about 0.7, or less with a seventh missing.
-    # Multi-Fuse lands on either side of 0.7, depending on the CPU.
-    floor = 0.7 * (6 / 7) ** 0.5 if name == "MultiFuse" else 0.7
-    assert spearmanr(tested.risk, tested.truth).statistic > floor
+    assert spearmanr(tested.risk, tested.truth).statistic > 0.7
 
     files = list((run.directory / "model").iterdir())
     assert {file.suffix for file in files} == {".json", ".safetensors"}
@@ -86,6 +85,13 @@ def test_late_fusion_gives_no_weight_to_a_modality_that_it_can_only_memorise(riv
     )
     clinical = run.baselines["cox_clinical"]["c_index"]["value"]
     assert run.metrics["c_index"]["value"] > clinical - 0.04
+
+
+def test_multi_fuses_network_learns_the_lesion_from_the_report_alone(rival, gappy):
+    survival = {"linear": False, "batch_size": 32, "learning_rate": 2e-3}
+    run = survbind.fit(rival("MultiFuse", modalities=["report"], survival=survival))
+    tested = beside_truth(run, gappy).query("findings != ''")
+    assert roc_auc_score(tested.lesion, tested.risk) > 0.8
 
 
 def test_a_tuned_backbone_starts_as_the_frozen_one_and_is_saved(rival, gappy, small_resnet):
@@ -124,7 +130,7 @@ def test_a_tree_equals_scikit_survivals():
     event = random.random(150) < 0.7
     outcomes = np.rec.fromarrays([event, time])
     theirs = trees.SurvivalTree(min_samples_leaf=9).fit(values, outcomes)
-    ours = SurvivalForest(trees=1, leaf=9, cuts=150)
+    ours = SurvivalForest(trees=1, leaf=9, cuts=150, neighbours=1)
     ours.fit(values, time, event, random, share=1, tried=4)
     assert theirs.tree_.n_leaves > 8
     np.testing.assert_allclose(ours(new), theirs.predict(new))

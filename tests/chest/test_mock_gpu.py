@@ -17,9 +17,9 @@ ON_GPU = {"trainer.accelerator": "auto"}
 def assert_runs_on_the_gpu(monkeypatch, *layers):
     devices, save = set(), Trained.save
 
-    def watched(trained, folder):
+    def watched(trained, folder, shareable):
         devices.add(trained.folds[0].model.device)
-        save(trained, folder)
+        save(trained, folder, shareable)
 
     monkeypatch.setattr(Trained, "save", watched)
     with mock_gpu():

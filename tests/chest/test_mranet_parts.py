@@ -26,10 +26,14 @@ def test_survival_attention_equals_multi_head_attention():
     torch.testing.assert_close(ours(tokens), theirs(placed[:, :1], placed, placed)[0][:, 0])
 
 
-def test_cox_loss_equals_its_formula_with_ties_and_large_scores():
+def test_cox_loss_equals_efrons_formula_with_ties_and_large_scores():
     risk = torch.randn(12) + 500
     time, event = torch.arange(12.0) % 4, torch.arange(12) % 3 > 0
-    each = [(risk[time >= time[i]] - risk[i]).exp().sum().log() for i in range(12) if event[i]]
+    each = []
+    for i in np.flatnonzero(event):
+        ratio, tied = (risk - risk[i]).exp(), event & (time == time[i])
+        gone = tied[:i].sum() / tied.sum()
+        each.append((ratio[time >= time[i]].sum() - gone * ratio[tied].sum()).log())
     torch.testing.assert_close(
         cox_loss(risk, time, event), torch.stack(each).mean(), atol=1e-3, rtol=0
     )

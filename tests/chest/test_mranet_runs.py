@@ -113,6 +113,7 @@ def test_one_image_with_no_table_gets_a_report(run):
 def test_a_second_hospital_with_no_reports_or_boxes_is_scored(run, chests):
     table = portable_studies(chests).drop(columns=["findings", "impression", "split"])
     table.loc[:2, "image"] = ""
+    table["patient_id"] = "elsewhere " + table["patient_id"]
     tested = survbind.test(run.directory, save_table(table), "out")
     assert tested.record["scored"]["patients"] == 41
     assert not {"bleu_4", "iou"} & set(tested.metrics)
@@ -207,7 +208,7 @@ def test_mranet_is_compared_with_its_rivals_on_patients_with_several_studies(
     table.loc[later, ["time", "event"]] = ""
     table.loc[later, "patient_id"] = table.patient_id.shift()[later]
     options = {"data.table": save_table(table), "data.boxes": None, "data.split": None}
-    options |= {"compare.protocol": "crossval", "data.folds": 3}
+    options |= {"compare.protocol": "crossval", "data.folds": 9}
     options |= {"compare.only": ["MRANet", "Late fusion, CPH", "Multi-Fuse"]}
     compared = survbind.compare(chest_config, overrides=options)
     assert compared.table.model.tolist() == options["compare.only"]
@@ -217,3 +218,9 @@ def test_mranet_is_compared_with_its_rivals_on_patients_with_several_studies(
     rows = pd.read_csv(compared.directory / "predictions.csv")
     assert len(rows) == 3 * len(table)
     assert (rows.groupby("patient_id").fold.nunique() == 1).all()
+
+
+def test_a_trained_model_follows_the_settings_of_its_decoding(run, chests):
+    table = save_table(portable_studies(chests).query("split == 'test'"))
+    brief = survbind.predict(run, table, overrides={"model.reports.max_tokens": 1}).predictions
+    assert brief.report.str.len().sum() < run.predictions.report.str.len().sum() / 2

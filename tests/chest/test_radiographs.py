@@ -1,4 +1,5 @@
 import os
+import re
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,7 @@ from pydicom.encaps import encapsulate
 from survbind import InputError
 from survbind.data.chest.columns import checked_images
 from survbind.io.chest_pose import wrong_pose
-from survbind.io.radiographs import radiograph_shape, read_radiograph
+from survbind.io.radiographs import pose_fault, radiograph_shape, read_radiograph
 from survbind.io.tables import read_table
 from survbind.synthetic.chest_drawing import Findings, draw_boxes, draw_chest
 
@@ -191,9 +192,8 @@ def chest(seed=0, lesion_side="", size=96):
         (lambda: picture(np.rot90(255 - chest())), "invert it and turn it 90 degrees clockwise"),
     ],
 )
-def test_an_inverted_or_turned_chest_is_refused_with_its_remedy(write, cause):
-    with pytest.raises(InputError, match=rf"image\.\w+ appears .*{cause}"):
-        read_radiograph(write(), 32)
+def test_an_inverted_or_turned_chest_is_named_with_its_remedy(write, cause):
+    assert re.search(rf"image\.\w+ appears .*{cause}", pose_fault(write()))
 
 
 @pytest.mark.parametrize("lesion_side", ["", "left", "right"])
@@ -201,8 +201,8 @@ def test_an_upright_chest_is_not_refused_for_disease_or_margins(lesion_side):
     for seed in range(12):
         pixels = chest(seed, lesion_side)
         for framed in (pixels, np.pad(pixels, 16), np.pad(pixels, 8, constant_values=255)):
-            read_radiograph(picture(framed), 32)
-        read_radiograph(dicom(255 - pixels, "MONOCHROME1"), 32)
+            assert not pose_fault(picture(framed))
+        assert not pose_fault(dicom(255 - pixels, "MONOCHROME1"))
 
 
 def test_the_check_before_a_run_is_what_refuses_an_inverted_chest():
@@ -212,17 +212,24 @@ def test_the_check_before_a_run_is_what_refuses_an_inverted_chest():
         checked_images(read_table(Path("studies.csv"), "image"), "image")
 
 
+def test_one_turned_chest_in_an_archive_counts_as_missing(caplog):
+    picture(np.rot90(chest()))
+    picture(chest(), name="upright.png")
+    Path("studies.csv").write_text("image\nimage.png\n" + "upright.png\n" * 150)
+    images = checked_images(read_table(Path("studies.csv"), "image"), "image")
+    assert [image is None for image in images] == [True] + [False] * 150
+    assert "row 2" in caplog.text and "counts as missing" in caplog.text
+
+
 @pytest.mark.skipif("SURVBIND_DATA" not in os.environ, reason="needs real files")
 def test_real_chests_are_refused_only_if_inverted_or_turned():
     refused, missed = set(), 0
     for name in ("indiana", "lung-boxes", "stony-brook"):
         for path in Path(os.environ["SURVBIND_DATA"], name, "images").iterdir():
-            try:
-                shades = read_radiograph(path, 32) / np.float32(255)
-            except InputError:
+            if pose_fault(path):
                 refused.add(path.name)
             else:
-                missed += wrong_pose(1 - shades) == (False, 0)
+                missed += wrong_pose(1 - read_radiograph(path, 32) / np.float32(255)) == (False, 0)
     assert refused == {"1285_IM-0188-0001.jpg", "2146_IM-0766-13013.jpg"}  # both are turned
     assert missed <= 10
 

@@ -1,6 +1,5 @@
 """The columns of images and of reports in a table of studies."""
 
-import logging
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -9,19 +8,19 @@ import pandas as pd
 import torch
 
 from survbind import problems
+from survbind.cautions import caution
 from survbind.data.cohort import Cohort
 from survbind.data.modalities.base import listed_files
 from survbind.data.modalities.text import read_documents
 from survbind.errors import InputError
 from survbind.io.dicom import is_dicom
-from survbind.io.radiographs import read_radiograph
+from survbind.io.radiographs import pose_fault
 from survbind.io.tables import Table
 from survbind.radiology.sections import unsigned
 
-log = logging.getLogger(__name__)
-
 # A radiograph's report has a few hundred.
 MAX_REPORT_CHARACTERS = 50_000
+_STRAY_SHARE = 0.01  # any archive has a few turned images, and more mean a faulty export
 _IMAGE_SUFFIXES = (".dcm", ".dicom", ".png", ".jpg", ".jpeg", ".tif", ".tiff")
 
 
@@ -38,10 +37,8 @@ def image_table(path: Path, id_column: str, image_column: str) -> Table | None:
             f"{path} holds no DICOM, PNG, JPEG or TIFF file. Give their folder, or a table."
         )
     if others := sorted(set(listed) - set(files)):
-        log.warning(
-            "Left out, as no DICOM, PNG, JPEG or TIFF file: %d in %s, such as %s.",
-            *(len(others), path, others[0].name),
-        )
+        found = f"Left out, as no DICOM, PNG, JPEG or TIFF file: {len(others)}"
+        caution(f"{found} in {path}, such as {others[0].name}.", f"{found}.")
     cells = np.array([[file.name, file.name] for file in files], dtype=object)
     source = path / "*" if path.is_dir() else path
     return Table(source, [id_column, image_column], cells, np.arange(1, len(files) + 1))
@@ -75,22 +72,31 @@ def checked_images(table: Table, column: str) -> np.ndarray:
     table.forbid(several, column, "names several images", "Give each its own row.")
     images = np.array([next(iter(listed), None) for listed in files], dtype=object)
 
-    def fault(image: Path | None) -> str:
+    def faults(image: Path | None) -> tuple[str, str]:
         try:
-            if image:
-                read_radiograph(image, 32)
+            return "", pose_fault(image) if image else ""
         except InputError as error:
-            return str(error)
-        return ""
+            return str(error), ""
 
+    count, misposed = sum(map(bool, files)), []
     pool = ThreadPoolExecutor(torch.get_num_threads())
     try:
-        for row, found in enumerate(pool.map(fault, images.copy())):
-            if found:
+        for row, (damage, pose) in enumerate(pool.map(faults, images.copy())):
+            if damage or pose:
                 images[row] = None
-                problems.report(f"{table.place(row, column)}: {found}")
+            if damage:
+                problems.report(f"{table.place(row, column)}: {damage}")
+            elif pose:
+                misposed.append(f"{table.place(row, column)}: {pose}")
     finally:
         pool.shutdown(cancel_futures=True)
+    for found in misposed:
+        if len(misposed) > _STRAY_SHARE * count:
+            problems.report(found)
+        else:
+            effect = "Until then, it counts as missing."
+            summary = f"Images that are inverted or turned, and count as missing: {len(misposed)}."
+            caution(f"{found} {effect}", summary)
     return images
 
 

@@ -1,6 +1,5 @@
 """The data module of a table with one row a chest X-ray study."""
 
-import logging
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -11,6 +10,7 @@ import pandas as pd
 import torch
 
 from survbind import problems
+from survbind.cautions import caution
 from survbind.data.acquisition import Cutoff
 from survbind.data.base import TableDataModule
 from survbind.data.chest.boxes import read_boxes
@@ -18,8 +18,8 @@ from survbind.data.chest.columns import checked_images, image_table, one_image_a
 from survbind.data.chest.index import marked_studies, warn_of_uncounted_events
 from survbind.data.chest.studies import Studies
 from survbind.data.cohort import Cohort
-from survbind.data.loading import Sources
 from survbind.data.modalities import Columns
+from survbind.data.modalities.columns import Codes
 from survbind.data.shared_files import forbid_shared_files
 from survbind.data.splits import Split
 from survbind.errors import InputError, suggestion
@@ -27,15 +27,13 @@ from survbind.io.tables import Table
 from survbind.radiology.regions import REGIONS, SECTIONS
 from survbind.radiology.sections import DEFAULT_LEXICON, sort_into_sections, split_report
 
-log = logging.getLogger(__name__)
-
 
 class ChestXrayDataModule(TableDataModule):
     """Frontal chest radiographs, with any of boxes, reports, clinical values and outcomes.
 
     Args:
         table: One row a study. To predict, it may be one image, or a folder of them.
-        image: The column that names each study's DICOM, PNG, JPEG or TIFF file.
+        image: The column that names each study's DICOM, PNG, JPEG or TIFF file. Null has none.
         findings: The column of free-text findings.
         impression: The column of impressions.
         report: In place of those two, a column that holds the whole report or names its file.
@@ -47,16 +45,19 @@ class ChestXrayDataModule(TableDataModule):
         index: A column that is 1 in the study from which a patient's time counts. The default is
             the patient's first row with an outcome and an input.
         use: Any of `image` and `clinical`. The default is both.
+        codes: What some cells of the clinical columns mean, as in `Columns`.
     """
 
     patients: Studies
     reads_reports = False
     """Whether studies to be predicted keep their reports, for a model that reads them."""
+    draws_by_id = False
+    """Whether splits are drawn as they were for a run of format 1."""
 
     def __init__(
         self,
         table: str | Path | None = None,
-        image: str = "image",
+        image: str | None = "image",
         findings: str | None = "findings",
         impression: str | None = "impression",
         report: str | None = None,
@@ -67,6 +68,7 @@ class ChestXrayDataModule(TableDataModule):
         boxes: str | None = None,
         index: str | None = None,
         use: list[str] | None = None,
+        codes: Codes | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(table, **kwargs)
@@ -77,28 +79,36 @@ class ChestXrayDataModule(TableDataModule):
         ):
             if unknown := [name for name in names if name not in known]:
                 raise InputError(f"'{unknown[0]}' is not one of {', '.join(known)}. Correct it.")
-        self.image, self.boxes, self.index = image, boxes, index
+        if image is None and ("clinical" not in self.use or not (numeric or categorical)):
+            raise InputError(
+                "With data.image null, only clinical columns are left. Name them as data.numeric "
+                "or data.categorical, and keep `clinical` in data.use."
+            )
+        if codes and not (numeric or categorical):
+            raise InputError("data.codes is for clinical columns. Name them, or remove it.")
+        self.use = [name for name in self.use if image or name != "image"]
+        self.image, self.boxes, self.index = image or "", image and boxes, index
         self.report, self.sections = report, sections
         whole: list[str | None] = [report] if report else [findings, impression]
         self.texts = [sections.get(name) for name in SECTIONS] if sections else whole
         self.lexicon = {**DEFAULT_LEXICON, **(lexicon or {})}
-        self.clinical = (
-            {"clinical": Columns(numeric, categorical)} if numeric or categorical else {}
+        columns = [*(numeric or []), *(categorical or [])]
+        self.modalities = (
+            {"clinical": Columns(numeric, categorical, codes=codes)} if columns else {}
         )
-        self._inputs = [image, *(numeric or []), *(categorical or [])]
+        self._inputs = [image, *columns] if image else columns
         self.references: np.ndarray
 
     def load(self, labelled: bool = True, device: torch.device | None = None) -> None:
         cohort = self._read()
         named = labelled and _has_any(cohort.table, self.endpoint.columns, "an outcome")
         cohort = self._with_splits(self._with_outcomes(cohort, named), labelled)
-        cutoff = self._cutoff(["image", *self.clinical], labelled)
+        cutoff = self._cutoff(["image", *self.modalities], labelled)
         cohort, late = self._with_index_studies(cohort, cutoff, labelled)
         self._require_patients(cohort)
         table, count = cohort.table.blanked(late), len(cohort)
-        forbidden = [self.id, *self.endpoint.columns]
-        sources = Sources(cohort, self.clinical, self.schemas, forbidden, cutoff)
-        inputs = sources.load(list(self.clinical), self.use, self.store, torch.device("cpu"))
+        sources = self._sources(cohort, self.modalities, cutoff)
+        inputs = sources.load(list(self.modalities), self.use, self.store, torch.device("cpu"))
         self.schemas = sources.schemas
 
         images = np.full(count, None)
@@ -111,7 +121,8 @@ class ChestXrayDataModule(TableDataModule):
         if labelled and self.boxes:
             with problems.step():
                 boxes = read_boxes(cohort.side_path(self.boxes), list(images))
-        reported = (labelled or self.reads_reports) and _has_any(table, self.texts, "a report")
+        wanted = (labelled and bool(self.image)) or self.reads_reports
+        reported = wanted and _has_any(table, self.texts, "a report")
         sections, references = self._reports(table, reported)
         studies = Studies(
             np.arange(count),
@@ -131,8 +142,11 @@ class ChestXrayDataModule(TableDataModule):
         """The user's split, or else 70% of patients to train, 10% to validate and 20% to test."""
         if self.split:
             return self._with_validation(super().holdout())
-        tenth = self._draw_folds(np.arange(len(self.cohort)), 10)
+        tenth = self._draw_folds(self._for_drawing(np.arange(len(self.cohort))), 10)
         return Split("test", *map(np.flatnonzero, (tenth > 2, tenth == 2, tenth < 2)))
+
+    def everyone(self) -> Split:
+        return self._with_validation(super().everyone())
 
     def cross_validation(self) -> list[Split]:
         return [self._with_validation(split) for split in super().cross_validation()]
@@ -143,8 +157,15 @@ class ChestXrayDataModule(TableDataModule):
     def _with_validation(self, split: Split) -> Split:
         if len(split.validation) or not len(split.train):
             return split
-        held_out = self._draw_folds(split.train, 8, by_group=False) == 0
+        held_out = self._draw_folds(self._for_drawing(split.train), 8, False)[split.train] == 0
         return replace(split, train=split.train[~held_out], validation=split.train[held_out])
+
+    def _for_drawing(self, rows: np.ndarray) -> np.ndarray:
+        """In an order that no id shapes, since these draws decide who trains the shared model."""
+        if self.draws_by_id:
+            return rows[np.argsort(self.cohort.ids[rows], kind="stable")]
+        ordered = self.in_training_order(rows)
+        return ordered.rows[np.argsort(np.isnan(ordered.time), kind="stable")]
 
     def _read(self) -> Cohort:
         if table := image_table(self.table, self.id, self.image):
@@ -194,8 +215,6 @@ def _has_any(table: Table, columns: Sequence[str | None], what: str) -> bool:
     named = list(filter(None, columns))
     found = any(column in table for column in named)
     if named and not found:
-        log.warning(
-            "%s has no column '%s', so no study has %s. %s",
-            *(table.path, named[0], what, suggestion(named[0], table.header)),
-        )
+        lack = f"has no column '{named[0]}', so no study has {what}."
+        caution(f"{table.path} {lack} {suggestion(named[0], table.header)}", f"The table {lack}")
     return found

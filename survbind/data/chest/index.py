@@ -1,14 +1,11 @@
 """The index study: the one row of a patient whose outcome counts."""
 
-import logging
-
 import numpy as np
 import pandas as pd
 
+from survbind.cautions import caution
 from survbind.data.cohort import Cohort
 from survbind.io.cells import NO, YES
-
-log = logging.getLogger(__name__)
 
 
 def marked_studies(cohort: Cohort, column: str, has_outcome: np.ndarray) -> np.ndarray:
@@ -21,11 +18,8 @@ def marked_studies(cohort: Cohort, column: str, has_outcome: np.ndarray) -> np.n
     table.forbid(again, column, "marks a second study of this patient", remedy)
     counted = marked & has_outcome
     if lost := len(set(cohort.ids[has_outcome]) - set(cohort.ids[counted])):
-        log.warning(
-            "%s: the outcomes of %d patients do not count, as column '%s' marks no row that has "
-            "one. %s",
-            *(table.path, lost, column, remedy),
-        )
+        found = f"{lost} patients do not count, as column '{column}' marks no row that has one."
+        caution(f"{table.path}: the outcomes of {found} {remedy}", f"The outcomes of {found}")
     return counted
 
 
@@ -34,8 +28,9 @@ def warn_of_uncounted_events(cohort: Cohort, counted: np.ndarray) -> None:
     event = cohort.outcomes.event
     censored = counted & ~event & cohort.among(cohort.ids[event])
     if censored.any():
-        log.warning(
-            "%s: %d patients count as having no event, although another of their rows has one. "
-            "Only the index study's outcome counts, so give it the patient's whole follow-up.",
-            *(cohort.table.place(int(censored.argmax()), cohort.id_column), censored.sum()),
+        found = (
+            f"{censored.sum()} patients count as having no event, although another of their rows "
+            "has one. Only the index study's outcome counts, so give it the patient's whole "
+            "follow-up."
         )
+        caution(f"{cohort.table.place(int(censored.argmax()), cohort.id_column)}: {found}", found)

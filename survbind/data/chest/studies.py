@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import zlib
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -40,6 +41,15 @@ class Studies(Patients):
         }
         return replace(super().take(rows), **own)
 
+    def signatures(self) -> dict[str, np.ndarray]:
+        images = np.array([str(_checksum(image) or "") for image in self.images], dtype=object)
+        return super().signatures() | {"image": images}
+
+    def _sort_keys(self) -> list[np.ndarray]:
+        time, event, *inputs = super()._sort_keys()
+        reports = np.array([zlib.crc32(" ".join(own).encode()) for own in self.sections])
+        return [time, event, reports, *inputs, np.array(list(map(_checksum, self.images)))]
+
     def where(self, chosen: np.ndarray) -> Studies:
         return self.take(np.flatnonzero(chosen))
 
@@ -62,6 +72,14 @@ class Studies(Patients):
     @property
     def available(self) -> dict[str, np.ndarray]:
         return {"image": self.has_image, **super().available}
+
+
+def _checksum(image: Path | None) -> int:
+    """Of a file's first block, which tells it from any other."""
+    if image is None:
+        return 0
+    with image.open("rb") as file:
+        return zlib.crc32(file.read(2**14))
 
 
 def embed_sections(

@@ -1,12 +1,12 @@
 """What modalities of raw files share: they become ready features by way of the store."""
 
-import logging
 from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
 import numpy as np
 
+from survbind.cautions import caution
 from survbind.data.modalities.base import Context, Schema, listed_files
 from survbind.data.modalities.features import Features
 from survbind.data.patients import Side
@@ -16,8 +16,6 @@ from survbind.extraction.entries import Entries
 from survbind.extraction.job import Job, Outcome
 from survbind.io.features import SUFFIXES, read_coords
 from survbind.io.tables import Table
-
-log = logging.getLogger(__name__)
 
 Unreadable = Literal["error", "missing"]
 
@@ -104,7 +102,10 @@ class RawFiles(Features):
         for row, own in enumerate(listed):
             for path in sorted(outcome.empty.intersection(own)):
                 place = table.place(row, self.column)
-                log.warning("%s: %s shows no tissue, so it counts as missing.", place, path)
+                caution(
+                    f"{place}: {path} shows no tissue, so it counts as missing.",
+                    f"Some files of '{context.name}' show no tissue, so they count as missing.",
+                )
         return outcome
 
     def report_failures(self, table: Table, outcome: Outcome, name: str) -> None:
@@ -124,7 +125,8 @@ class RawFiles(Features):
                 f"{summary}:{lines}\nThe others are in the feature store. Mend these, empty their "
                 f"cells, or go on without them: --data.modalities.{name}.unreadable missing"
             )
-        log.warning("%s, and so count as missing:%s", summary, lines)
+        summary += ", and so count as missing"
+        caution(f"{summary}:{lines}", f"{summary}.")
 
     def _entries(self, context: Context) -> Entries:
         return Entries(context.store, context.name, self.extractor)

@@ -13,15 +13,16 @@ _Node = tuple[int, float, int, float]
 class SurvivalForest(Fitted):
     """Predicts Ishwaran's mortality: a leaf's Nelson-Aalen hazard, summed over the event times.
 
-    A threshold lies between two patients' values, and a leaf is one number for `leaf` or more.
+    A leaf is one number for about `leaf` patients or more.
 
     Args:
         cuts: The thresholds tried for each feature, at evenly spaced ranks.
+        neighbours: A threshold is the mean of so many values on each side, and so no one patient's.
     """
 
-    def __init__(self, trees: int, leaf: int, cuts: int = 10) -> None:
+    def __init__(self, trees: int, leaf: int, cuts: int = 10, neighbours: int = 3) -> None:
         super().__init__()
-        self.trees, self.leaf, self.cuts = trees, leaf, cuts
+        self.trees, self.leaf, self.cuts, self.neighbours = trees, leaf, cuts, neighbours
         # The roots come first. A node has children `left` and the next; a leaf is its own `left`.
         self.feature, self.threshold, self.left = unfitted(), unfitted(), unfitted()
         self.mortality = unfitted()
@@ -92,9 +93,10 @@ class SurvivalForest(Fitted):
             return None
         best = np.divide(excess**2, variance, out=np.full_like(excess, -1), where=allowed).argmax()
         column, cut = divmod(int(best), len(ranks))
-        # Midway, so that a value which many share does not change sides by a rounding error.
+        # Between the sides, so that a value which many share does not cross by a rounding error.
         values, below = columns[column].astype(np.float64), low[:, column, cut]
-        return column, (values[below].max() + values[~below].min()) / 2
+        near = self.neighbours
+        return column, np.mean([np.sort(values[below])[-near:], np.sort(values[~below])[:near]])
 
 
 def _at_risk(latest_first: np.ndarray) -> np.ndarray:

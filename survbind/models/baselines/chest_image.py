@@ -148,6 +148,4 @@ class _ImageStage(CoxStage):
     def end(self) -> None:
         log_ratio = self.network.log_ratios(self.studies)
         self.network.typical_risk.mean = log_ratio.mean(axis=0)
-        self.network.baseline.fit_proportional(
-            self._time, self._event, log_ratio - log_ratio.mean()
-        )
+        self.network.baseline.fit(self._time, self._event, log_ratio - log_ratio.mean())

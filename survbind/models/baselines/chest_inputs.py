@@ -14,7 +14,7 @@ from survbind.data.modalities import Schema
 from survbind.data.patients import Input, Patients
 from survbind.encoders import TextEncoder, TransformersText
 from survbind.errors import InputError
-from survbind.models.fitted import FEWEST_PATIENTS
+from survbind.privacy import FEWEST_PATIENTS
 from survbind.radiology.regions import SECTIONS
 
 ChestModality = Literal["image", "report", "clinical"]
@@ -48,19 +48,21 @@ class ChestInputs:
         if isinstance(data, ChestXrayDataModule):
             data.reads_reports = "report" in self.modalities
 
-    def learnable(self, studies: Studies, trains: np.ndarray) -> list[str]:
-        """The chosen modalities that enough training patients have. There must be one."""
+    def learnable(
+        self, studies: Studies, trains: np.ndarray, fewest: int = 3 * FEWEST_PATIENTS
+    ) -> list[str]:
+        """The chosen modalities that at least `fewest` training patients have. One is needed."""
         available = available_with_report(studies)
         counted, events = trains & studies.has_outcome, studies.event & (studies.time > 0)
         names: list[str] = [
             name
             for name in self.modalities
-            if (own := counted & available.get(name, False)).sum() >= 3 * FEWEST_PATIENTS
+            if (own := counted & available.get(name, False)).sum() >= fewest
             and events[own].sum() >= _FEWEST_EVENTS
         ]
         if not names:
             raise InputError(
-                f"The model needs {3 * FEWEST_PATIENTS} training patients, with {_FEWEST_EVENTS} "
+                f"The model needs {fewest} training patients, with {_FEWEST_EVENTS} "
                 f"events, who have one of: {', '.join(self.modalities)}. Check the column names, "
                 "and --model.modalities."
             )

@@ -1,6 +1,5 @@
 """Late fusion: a risk from each modality alone, then a Cox model of those risks."""
 
-import logging
 from collections.abc import Sequence
 from typing import Any, Literal
 
@@ -8,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from survbind.cautions import caution
 from survbind.data.base import TableDataModule
 from survbind.data.patients import Patients
 from survbind.data.splits import Split, assign_folds
@@ -26,9 +26,8 @@ from survbind.models.mranet.settings import Settings
 from survbind.models.mranet.staged import studies_seen
 from survbind.models.prediction import BaselineHazard, Prediction
 from survbind.models.trainable import Session, TrainableModel
+from survbind.privacy import FEWEST_PATIENTS
 from survbind.survival.cox import CoxRegression
-
-log = logging.getLogger(__name__)
 
 _LEARNERS: dict[str, type[Learner]] = {
     "forest": ForestLearner,
@@ -36,6 +35,7 @@ _LEARNERS: dict[str, type[Learner]] = {
     "mlp": NetworkLearner,
 }
 _FOLDS = 5
+_FEWEST = _FOLDS * FEWEST_PATIENTS  # so that no two learners differ by only a few patients
 
 
 class _SecondStage(Fitted):
@@ -75,13 +75,13 @@ class LateFusion(TrainableModel):
         self.inputs.configure_data(data)
 
     def check(self, data: TableDataModule, split: Split) -> None:
-        self.inputs.learnable(*studies_seen(data, split))
+        self.inputs.learnable(*studies_seen(data, split), _FEWEST)
 
     def train_on(self, data: TableDataModule, session: Session) -> None:
         studies, trains = studies_seen(data, data.current)
-        names = self.inputs.learnable(studies, trains)
+        names = self.inputs.learnable(studies, trains, _FEWEST)
         for name in sorted(set(self.inputs.modalities) - set(names)):
-            log.warning("Too few training patients or events have '%s': it is not used.", name)
+            caution(f"Too few training patients or events have '{name}': it is not used.")
         trains, studies = trains[studies.has_outcome], studies.where(studies.has_outcome)
         studies = self.inputs(studies, names, session.device)
         self.network.to(session.device).look_together(studies)
@@ -99,7 +99,7 @@ class LateFusion(TrainableModel):
         regression = CoxRegression(risks.T * scale, patients.time, patients.event)
         self.second.weights = scale * regression.fit(np.ones(len(scale)))
         log_ratio = (self.second.weights @ risks)[:, None]
-        self.baseline.fit_proportional(patients.time, patients.event, log_ratio)
+        self.baseline.fit(patients.time, patients.event, log_ratio)
 
     def predict(self, patients: Patients) -> Prediction:
         log_ratio = self.second.weights @ self._risks(self.for_baselines(patients)).mean(axis=2)
@@ -132,13 +132,14 @@ class LateFusion(TrainableModel):
     def _fit(self, modality: int, patients: Patients, trains: np.ndarray) -> np.ndarray:
         """Fit a modality's learners. Gives whether each (column) is new to each patient (row)."""
         unseen = np.ones((len(patients), _FOLDS), dtype=bool)
-        rows = np.flatnonzero(trains & patients.available[list(self.layout)[modality]])
-        folds = assign_folds(patients.event[rows], _FOLDS, torch.initial_seed())
+        has = np.flatnonzero(patients.available[list(self.layout)[modality]])
+        own, rows = patients.take(has), np.flatnonzero(trains[has])
+        folds = assign_folds(own.event[rows], _FOLDS, torch.initial_seed())
         for fold, learner in enumerate(self._learners_of(modality)):
-            unseen[rows[folds != fold], fold] = False
-            training = patients.take(rows[folds != fold])
-            learner.fit(training)
-            self.second.centres[modality, fold] = learner(training).mean()
+            counted = rows[folds != fold]
+            unseen[has[counted], fold] = False
+            learner.fit(own, counted)
+            self.second.centres[modality, fold] = learner(own.take(counted)).mean()
         return unseen
 
     def _risks(self, patients: Patients) -> np.ndarray:

@@ -31,7 +31,11 @@ class Learner(nn.Module, ABC):
         self.name = name
 
     @abstractmethod
-    def fit(self, training: Patients) -> None: ...
+    def fit(self, patients: Patients, counted: np.ndarray) -> None:
+        """Learn from the outcomes of the `counted` patients, and standardise on all.
+
+        Means that differed from learner to learner would give away small groups of patients.
+        """
 
     @abstractmethod
     def forward(self, patients: Patients) -> np.ndarray: ...
@@ -44,8 +48,8 @@ class CoxLearner(Learner):
         super().__init__(name, entry)
         self.linear = LinearRisk({name: entry}, _LINEAR_TERMS)
 
-    def fit(self, training: Patients) -> None:
-        self.linear.fit(training)
+    def fit(self, patients: Patients, counted: np.ndarray) -> None:
+        self.linear.fit(patients, counted=counted)
 
     def forward(self, patients: Patients) -> np.ndarray:
         return self.linear(patients)[:, 0]
@@ -73,9 +77,9 @@ class ForestLearner(_VectorLearner):
         super().__init__(name, entry)
         self.forest = SurvivalForest(_TREES, _LEAF)
 
-    def fit(self, training: Patients) -> None:
-        random = np.random.default_rng(_seed())
-        self.forest.fit(self._learn_vectors(training), training.time, training.event, random)
+    def fit(self, patients: Patients, counted: np.ndarray) -> None:
+        vectors, training = self._learn_vectors(patients)[counted], patients.take(counted)
+        self.forest.fit(vectors, training.time, training.event, np.random.default_rng(_seed()))
 
     def forward(self, patients: Patients) -> np.ndarray:
         return np.log1p(self.forest(self._vectors(patients)))
@@ -94,8 +98,9 @@ class NetworkLearner(_VectorLearner):
             survival_encoder(inputs, _WIDTH, _DROPOUT), nn.ReLU(), nn.Linear(_WIDTH, 1)
         )
 
-    def fit(self, training: Patients) -> None:
-        vectors = torch.from_numpy(self._learn_vectors(training))
+    def fit(self, patients: Patients, counted: np.ndarray) -> None:
+        vectors = torch.from_numpy(self._learn_vectors(patients)[counted])
+        training = patients.take(counted)
         time, event = torch.from_numpy(training.time), torch.from_numpy(training.event)
         held_out = torch.from_numpy(assign_folds(training.event, 5, _seed()) == 0)
         own = (~held_out).nonzero()[:, 0]

@@ -11,9 +11,9 @@ from survbind.data.patients import Input, Patients, Records
 from survbind.data.splits import Split
 from survbind.errors import InputError
 from survbind.models.base import require_cohort
-from survbind.models.layout import InputLayout, Layout, layout_of
+from survbind.models.layout import InputLayout, Layout, is_table, layout_of
 from survbind.models.linear import ALL_TERMS, LinearRisk, Terms
-from survbind.models.linear_terms import Clinical
+from survbind.models.linear_terms import Assay, Clinical
 from survbind.models.prediction import BaselineHazard, Prediction
 from survbind.models.trainable import Session, TrainableModel
 
@@ -29,7 +29,7 @@ class CoxBaseline(nn.Module):
     def fit(self, training: Patients) -> None:
         training = self._view(training)
         self.linear.fit(training)
-        self.baseline.fit_proportional(training.time, training.event, self.linear(training))
+        self.baseline.fit(training.time, training.event, self.linear(training))
 
     def predict(self, patients: Patients) -> Prediction:
         return self.baseline.predict(self.linear(self._view(patients)))
@@ -55,10 +55,24 @@ class MissingnessCox(CoxBaseline):
         return replace(patients, inputs={"pattern": Input(pattern)})
 
 
-def plain_baselines(layout: Layout) -> dict[str, CoxBaseline]:
-    """The clinical one is left out if there are no clinical columns."""
+def clinical_modalities(layout: Layout) -> list[str]:
+    """The table named `clinical` where there is one, and otherwise every narrow table."""
+    if "clinical" in layout and is_table(layout["clinical"]):
+        return ["clinical"]
+    return [name for name, entry in layout.items() if entry["kind"] == "clinical"]
+
+
+def plain_baselines(layout: Layout, clinical: list[str] | None = None) -> dict[str, CoxBaseline]:
+    """The unfitted baselines. The clinical one is left out if there are no clinical columns.
+
+    Args:
+        layout: The inputs of the model that they are compared with.
+        clinical: The modalities of the clinical one. The default is `clinical_modalities`.
+    """
+    chosen = clinical_modalities(layout) if clinical is None else clinical
+    terms: Terms = {"clinical": [Clinical], "assay": [Assay]}
     baselines = {
-        "cox_clinical": CoxBaseline(layout, {"clinical": [Clinical]}),
+        "cox_clinical": CoxBaseline({name: layout[name] for name in chosen}, terms),
         "ridge_cox": CoxBaseline(layout, ALL_TERMS),
         "cox_missingness": MissingnessCox(layout),
     }
@@ -85,6 +99,7 @@ class Cox(TrainableModel):
 
     def train_on(self, data: TableDataModule, session: Session) -> None:
         self.layout = layout_of(data.training)
+        self.clinical = clinical_modalities(self.layout)
         self.cox = plain_baselines(self.layout)[self.kind]
         self.cox.fit(data.training)
 
@@ -92,11 +107,11 @@ class Cox(TrainableModel):
         return self.cox.predict(patients)
 
     def description(self) -> dict[str, Any]:
-        return {"layout": self.layout}
+        return {"layout": self.layout, "clinical": self.clinical}
 
     def restore(self, description: dict[str, Any], state: dict[str, Tensor]) -> None:
-        self.layout = description["layout"]
-        self.cox = plain_baselines(self.layout)[self.kind]
+        self.layout, self.clinical = description["layout"], description["clinical"]
+        self.cox = plain_baselines(self.layout, self.clinical)[self.kind]
         self.load_state_dict(state)
 
     def summary(self) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from survbind.data.bags import PackedBags
 from survbind.data.patients import Input, Records
 from survbind.models.fitted import inverse_spread, module_list
 from survbind.models.layout import InputLayout, Layout, is_table
-from survbind.models.records import RecordEncoder
+from survbind.models.records import RecordEncoder, training_vectors
 from survbind.models.survbind.projection import PrincipalProjection
 
 
@@ -26,8 +26,9 @@ class Standardisation(nn.Module):
         self.register_buffer("centre", torch.zeros(width))
         self.register_buffer("scale", torch.ones(width))
 
-    def fit(self, vectors: np.ndarray, patients: int) -> None:
-        centre, spread = vectors.mean(0, dtype=np.float64), vectors.std(0, dtype=np.float64)
+    def fit(self, vectors: np.ndarray, centre: np.ndarray, patients: int) -> None:
+        # To two digits, since the exact spread of all vectors could single out a larger bag.
+        spread = np.array([float(f"{own:.2g}") for own in vectors.std(0, dtype=np.float64)])
         self.centre.copy_(torch.from_numpy(centre))
         self.scale.copy_(torch.from_numpy(inverse_spread(spread, centre)))
 
@@ -57,12 +58,7 @@ class StandardInputs(nn.Module):
         for (name, entry), scaler in zip(self.layout.items(), self.scalers, strict=True):
             # Clinical columns are standardised already, and a rare category must stay small.
             if entry["kind"] != "clinical":
-                values = training[name].values
-                if isinstance(values, Records):
-                    vectors = self.tables[name].encode(values)
-                else:
-                    vectors = values.sample()
-                scaler.fit(vectors, values.present.sum())
+                scaler.fit(*training_vectors(training[name].values, self.tables.get(name)))
 
     def forward(
         self, inputs: Mapping[str, PackedBags | Records], chosen: np.ndarray

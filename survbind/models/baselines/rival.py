@@ -34,15 +34,12 @@ class HeldOutScale(Fitted):
         super().__init__()
         self.centre, self.blend = unfitted(), Blend()
 
-    def fit(
-        self, edges: np.ndarray, sample: Patients, outputs: np.ndarray, held_out: np.ndarray
-    ) -> float:
+    def fit(self, sample: Patients, outputs: np.ndarray, held_out: np.ndarray) -> float:
         """Give the loss by which SurvBind, too, chooses its epoch."""
         # The Cox loss leaves each member's level arbitrary.
         self.centre = np.average(outputs, axis=0, weights=held_out)
-        centred = member_mean(outputs - self.centre, held_out)
-        by_interval = np.repeat(centred[:, None], len(edges) - 1, axis=1)
-        return self.blend.fit(edges, sample.time, sample.event, np.zeros(len(sample)), by_interval)
+        centred = member_mean(outputs - self.centre, held_out)[:, None]
+        return self.blend.fit(sample.time, sample.event, np.zeros_like(centred), centred)
 
     def forward(self, outputs: np.ndarray, members: np.ndarray | None = None) -> np.ndarray:
         return self.blend.weights[1] * member_mean(outputs - self.centre, members)[:, None]
@@ -92,6 +89,8 @@ class Rival(SurvivalModule):
         self.inputs.fit_tables(training.records)
         self.create_network()
         self.inputs.fit_scalers(training.inputs)
+        time, event = training.time, training.event
+        self.baseline.cut_time(grid.hazard_edges(time, event), time[event])
         self._training, self._held_out = training, held_out
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
@@ -119,10 +118,10 @@ class Rival(SurvivalModule):
     def assess(self, outputs: np.ndarray) -> dict[str, float]:
         unseen = np.flatnonzero(self._held_out.any(axis=1))
         sample, held_out = self._training.take(unseen), self._held_out[unseen]
-        edges = grid.hazard_edges(self._training.time, self._training.event)
-        scores = {"loss": self.scale.fit(edges, sample, outputs[unseen], held_out)}
+        scores = {"loss": self.scale.fit(sample, outputs[unseen], held_out)}
         log_ratio = self.scale(outputs[unseen], held_out)
-        self.baseline.fit_proportional(sample.time, sample.event, log_ratio, edges)
+        self.baseline.fit_rates(sample.time, sample.event, log_ratio)
+        self.baseline.remember_median(self.baseline.curves(log_ratio))
         return scores | ranking(sample, log_ratio[:, 0])
 
     def on_train_end(self) -> None:
@@ -130,7 +129,7 @@ class Rival(SurvivalModule):
         super().on_train_end()
         if not self._held_out.any(axis=1).all():
             training = self._training
-            self.baseline.fit_proportional(training.time, training.event, self.log_ratio(training))
+            self.baseline.fit(training.time, training.event, self.log_ratio(training))
 
     @torch.no_grad()
     def log_ratio(self, patients: Patients, members: np.ndarray | None = None) -> np.ndarray:

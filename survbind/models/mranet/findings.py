@@ -87,11 +87,12 @@ class FindingProbe(Fitted):
         self.weights = (inputs.T @ duals.astype(np.float32)) * scale[:, None] / inputs.shape[1]
         self.threshold = np.array(list(map(_threshold, held_out.T, labels.T)))
         self.weights *= self.tells  # those of a rare tag would be a few patients' own features
-        self.offset = labels.mean(axis=0) - centre @ self.weights
+        self.offset = labels.mean(axis=0) * self.tells - centre @ self.weights
 
         # A finding goes into the sections that usually state it.
         stated = tags.sum(axis=0)
         self.homes = (stated >= 0.5 * tags.any(axis=1).sum(axis=0)) | (stated == stated.max(axis=0))
+        self.homes &= self.tells
         return positions[chosen], held_out
 
     def scores(self, features: ImageFeatures, positions: np.ndarray) -> np.ndarray:

@@ -24,6 +24,7 @@ from survbind.models.mranet.viewer import Sight, Viewer
 from survbind.models.prediction import BaselineHazard, Prediction
 from survbind.models.recalibration import Blend
 from survbind.models.records import RecordEncoder
+from survbind.models.time_effects import TimeEffects
 from survbind.radiology.regions import REGIONS, SECTIONS
 
 
@@ -82,6 +83,7 @@ class MRANetwork(Viewer):
             layout = layout | {"findings": layout["image"] | {"width": findings}}
         self.records = RecordEncoder() if "clinical" in layout else None
         self.linear = LinearRisk(layout, ALL_TERMS if survival.linear else {})
+        self.time_effects = TimeEffects()
         self.typical = Mean(len(REGIONS))  # each region's activation by normal anatomy alone
         self.blend, self.baseline = Blend(), BaselineHazard()
         self.fusion = Fusion(inputs, survival.width, survival.dropout)
@@ -92,7 +94,7 @@ class MRANetwork(Viewer):
         sight = self.look(studies)
         readings, pooled = self.eval().summarise(sight)
         output = self.fusion(*self.fusion_inputs(studies, readings)).cpu().double().numpy()
-        linear = self.linear(self.with_findings(pooled, sight))
+        linear = self.time_effects(self.linear, self.with_findings(pooled, sight))
         log_ratio = self.blend(linear[:, 0], output[:, None])
         return self.baseline.predict(log_ratio)
 

@@ -1,19 +1,17 @@
 """Training the region and sentence encoders to make the frozen decoder write the report."""
 
-import logging
 from collections import Counter, defaultdict
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from survbind.cautions import caution
 from survbind.data.chest.studies import embed_sections
-from survbind.models.fitted import FEWEST_PATIENTS
 from survbind.models.mranet.findings import tags_of
 from survbind.models.mranet.settings import Schedule
 from survbind.models.mranet.stage import MeanLossStage
-
-log = logging.getLogger(__name__)
+from survbind.privacy import FEWEST_PATIENTS
 
 TYPICAL_TOKENS = 50  # in a report; only sets the scale of the loss
 
@@ -52,7 +50,7 @@ class ReportStage(MeanLossStage):
         if network.probe is not None:
             network.probe.fit(sight.features, self.training, self._tags[self.training])
             if not network.probe.tells.any():
-                log.warning(
+                caution(
                     "No finding can be told from the images, so reports may hardly depend on them. "
                     "A finding needs ten training reports that state it, in English."
                 )

@@ -31,7 +31,7 @@ def studies_seen(data: TableDataModule, split: Split) -> tuple[Studies, np.ndarr
     """The training and validation studies, and which of them train."""
     if not isinstance(data, ChestXrayDataModule):
         raise InputError("This model needs survbind.data.ChestXrayDataModule as its data.")
-    studies = data.in_order_of_ids(data.seen_in(split))
+    studies = data.in_training_order(data.seen_in(split))
     assert isinstance(studies, Studies)
     return studies, np.isin(studies.rows, split.train)
 

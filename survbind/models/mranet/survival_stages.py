@@ -6,12 +6,12 @@ from torch import Tensor
 
 from survbind.data.batches import Batch
 from survbind.models.distributed import whole_batch
-from survbind.models.fitted import FEWEST_PATIENTS
 from survbind.models.layout import layout_of
 from survbind.models.mranet.findings import FindingProbe, tags_of
 from survbind.models.mranet.settings import Schedule
 from survbind.models.mranet.stage import Stage
 from survbind.models.records import RecordEncoder
+from survbind.privacy import FEWEST_PATIENTS
 from survbind.radiology.regions import SECTIONS
 from survbind.survival import grid
 from survbind.survival.likelihoods import cox_loss
@@ -79,7 +79,8 @@ class FusionStage(CoxStage):
         if "report" in layout:
             widths["text"] = layout["report"]["width"]
         if "clinical" in layout:
-            records.fit(training.records["clinical"])
+            # On those whom the linear path ends with: two means would give away their difference.
+            records.fit(self.studies.where(self.studies.has_outcome).records["clinical"])
             widths["clinical"] = records.width
 
         probe, left_out = self._fit_probe() if "image" in layout else (None, None)
@@ -106,20 +107,20 @@ class FusionStage(CoxStage):
         if network.settings.survival.linear:
             network.blend.weights = np.array([1.0, 0.0])
             if len(held_out := self.validation):
-                by_interval = np.repeat(output[held_out], len(edges) - 1, axis=1)
-                network.blend.fit(
-                    edges, time[held_out], event[held_out], self._linear[held_out], by_interval
-                )
+                paths = self._linear[held_out, None], output[held_out]
+                evidence = event[self.training].sum() * self._linear[self.training].var()
+                network.blend.fit(time[held_out], event[held_out], *paths, None, evidence)
             # The validation patients have made their choices, and can now add to the linear path.
             network.linear.fit(self._patients.take(known))
+            network.time_effects.fit(network.linear, self._patients.take(known), edges)
             if len(sight.imaged):
                 activations = [
                     network.linear_activation(sight, own) for own in sight.features.chunks()
                 ]
                 network.typical.mean = np.concatenate(activations).mean(axis=0)
 
-        log_ratio = network.blend(network.linear(self._patients)[:, 0], output)[known]
-        network.baseline.fit_proportional(time[known], event[known], log_ratio)
+        linear = network.time_effects(network.linear, self._patients)[:, 0]
+        network.baseline.fit(time[known], event[known], network.blend(linear, output)[known], edges)
 
     def _fit_probe(self) -> tuple[FindingProbe | None, tuple[np.ndarray, np.ndarray] | None]:
         """Reports say far more about an image than one outcome does, so they teach its features.

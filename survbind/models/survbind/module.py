@@ -1,5 +1,6 @@
 """SurvBind as a LightningModule."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -15,13 +16,14 @@ from survbind.models.distributed import whole_batch
 from survbind.models.fitted import module_list
 from survbind.models.layout import is_table
 from survbind.models.linear import ALL_TERMS, LinearRisk
-from survbind.models.prediction import Prediction, risk_of
-from survbind.models.records import RecordEncoder
+from survbind.models.prediction import Prediction
+from survbind.models.records import RecordEncoder, training_vectors
 from survbind.models.survbind.alignment import Alignment
 from survbind.models.survbind.effects import Coalitions
 from survbind.models.survbind.network import Architecture, NetworkOutput, SurvBindNetwork
-from survbind.models.survbind.objective import Objective, Targets
+from survbind.models.survbind.objective import Objective
 from survbind.models.survbind.readout import Readout
+from survbind.models.time_effects import TimeEffects
 
 _TYPICAL_PATIENTS = 256
 
@@ -32,7 +34,8 @@ class SurvBind(SurvivalModule):
     Args:
         architecture: The sizes and parts of the network.
         objective: The losses and their weights.
-        linear: Whether the network only corrects a ridge Cox model of all modalities.
+        linear: Whether the network only corrects a ridge Cox model of all modalities, whose
+            effects may change over time.
         recalibrate: Whether held-out training patients set the final hazards.
         members: Networks trained side by side, each holding out a fifth of the training patients.
         patience: Stop after this many epochs with no better held-out loss. Null never does.
@@ -60,7 +63,8 @@ class SurvBind(SurvivalModule):
         self.readout = Readout(objective, recalibrate)
 
     def create_fitted_parts(self) -> None:
-        self.linear = LinearRisk(self.layout, ALL_TERMS if self.use_linear else {}, self.members)
+        self.linear = LinearRisk(self.layout, ALL_TERMS if self.use_linear else {})
+        self.time_effects = TimeEffects()
         self.tables = {name: RecordEncoder() for name, e in self.layout.items() if is_table(e)}
         self.table_encoders = module_list(self.tables.values())
 
@@ -76,23 +80,16 @@ class SurvBind(SurvivalModule):
         for name, table in self.tables.items():
             table.fit(training.records[name])
         self.linear.fit(training, held_out)
-        linear = self.linear(training)
-        self.readout.start(training, linear)
+        self.time_effects.fit(self.linear, training, self.readout.cut_time(training), held_out)
+        linear = self.time_effects(self.linear, training)
+        self._targets = self.readout.start(training, linear, held_out)
 
         self.create_network()
         for name, encoder in zip(self.layout, self.network.encoders, strict=True):
-            if name in self.tables:
-                vectors = self.tables[name].encode(training.records[name])
-            else:
-                vectors = training.bags[name].sample()
-            encoder.fit(vectors, training.inputs[name].present.sum())
+            encoder.fit(*training_vectors(training.inputs[name].values, self.tables.get(name)))
         self.alignment.balance_sides(np.stack([training.inputs[n].present for n in self.layout], 1))
 
         self._training, self._held_out, self._linear = training, held_out, linear
-        offset = self.readout.offset(linear)
-        self._targets = Targets.on_grid(
-            self.readout.edges, training.time, training.event, offset, held_out
-        )
 
     @torch.no_grad()
     def staged(self, training: Patients, memory: MemoryBudget) -> Patients:
@@ -162,7 +159,8 @@ class SurvBind(SurvivalModule):
         self.readout.baseline.remember_median(self.readout.curves(linear, outputs))
 
         unseen = held_out.any(axis=1)
-        risk = risk_of(self.readout.curves(linear[unseen], outputs[unseen], held_out[unseen]))
+        curves = self.readout.curves(linear[unseen], outputs[unseen], held_out[unseen])
+        risk = self.readout.baseline.risk(curves)
         return {"loss": loss} | ranking(training.take(np.flatnonzero(unseen)), risk)
 
     def on_train_end(self) -> None:
@@ -173,11 +171,23 @@ class SurvBind(SurvivalModule):
 
     def predict(self, patients: Patients, members: np.ndarray | None = None) -> Prediction:
         hazards, effects, present = self._read(patients)
-        linear = self.linear.by_modality(patients)
-        curves = self.readout.curves(linear.sum(axis=-1), hazards, members)
+        curves = self.readout.curves(self.time_effects(self.linear, patients), hazards, members)
+        linear = self.averaged_linear().by_modality(patients)
         shares = self.readout.shares(linear, effects, present, members).T
-        named = dict(zip(self.layout, shares, strict=True))
-        return Prediction(curves, float(self.readout.baseline.median_risk), named)
+        named, baseline = dict(zip(self.layout, shares, strict=True)), self.readout.baseline
+        return Prediction(curves, baseline.risk(curves), float(baseline.median_risk), named)
+
+    def averaged_linear(self) -> LinearRisk:
+        """The linear path with each effect at its mean over time, which is what gets explained."""
+        return self.time_effects.averaged(self.linear, self.readout.interval_shares)
+
+    def shareable_state(self) -> dict[str, Tensor]:
+        """Members' linear fits differ by a few patients, and new patients need none of them."""
+        state = super().shareable_state()
+        for name, weights in state.items():
+            if re.fullmatch(r"(linear\.terms\.\d+|time_effects)\.weights", name):
+                state[name] = weights[:, :1]
+        return state
 
     def summary(self) -> dict[str, float]:
         linear, network = self.readout.blend.weights.tolist()

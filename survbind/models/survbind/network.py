@@ -77,7 +77,7 @@ class ModalityEncoder(nn.Module):
             self.adapter = MemberLinear(members, width, shared)
 
     @torch.no_grad()
-    def fit(self, vectors: np.ndarray, patients: int) -> None:
+    def fit(self, vectors: np.ndarray, centre: np.ndarray, patients: int) -> None:
         """Fit the projection, and start each instance unit on one tail of one component.
 
         A few unusual tiles then stand out from the first step. From a random start, a small
@@ -85,7 +85,7 @@ class ModalityEncoder(nn.Module):
         """
         if self.projection is None:
             return
-        spread = self.projection.fit(vectors, patients)
+        spread = self.projection.fit(vectors, centre, patients)
         if self.instances is None or self.instances.bias is None:
             return
         self.instances.weight.mul_(0.3)

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from survbind.survival import grid, likelihoods
+from survbind.survival import likelihoods
 
 
 @dataclass(frozen=True)
@@ -80,23 +80,23 @@ class Targets:
 
     interval: Tensor
     event: Tensor
-    observed: Tensor  # the share of each interval; the last one is open, so it can exceed 1
+    observed: Tensor  # the share of each interval's hazard; the last is open, so it can exceed 1
     offset: Tensor  # what the network's output is added to: the baseline hazard and linear path
     trains: Tensor  # whether each member may learn from the patient
 
     @classmethod
-    def on_grid(
+    def of(
         cls,
-        edges: np.ndarray,
-        time: np.ndarray,
+        interval: np.ndarray,
         event: np.ndarray,
+        observed: np.ndarray,
         offset: np.ndarray,
         held_out: np.ndarray,
     ) -> "Targets":
         return cls(
-            torch.from_numpy(grid.interval_of(edges, time)),
+            torch.from_numpy(interval),
             torch.from_numpy(event),
-            torch.from_numpy(grid.exposure(edges, time) / np.diff(edges)).float(),
+            torch.from_numpy(observed).float(),
             torch.from_numpy(offset).float(),
             torch.from_numpy(~held_out),
         )

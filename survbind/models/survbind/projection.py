@@ -5,7 +5,7 @@ import torch
 from sklearn.decomposition import PCA
 from torch import Tensor, nn
 
-from survbind.models.fitted import FEWEST_PATIENTS
+from survbind.privacy import FEWEST_PATIENTS
 
 _MOST_EMPHASIS = 4.0
 
@@ -26,11 +26,17 @@ class PrincipalProjection(nn.Module):
         self.register_buffer("centre", torch.zeros(inputs))
         self.register_buffer("axes", torch.zeros(inputs, self.width))
 
-    def fit(self, vectors: np.ndarray, patients: int) -> np.ndarray:
-        """Give the standard deviation of each output that is in use. The others stay zero."""
+    def fit(self, vectors: np.ndarray, centre: np.ndarray, patients: int) -> np.ndarray:
+        """Give the standard deviation of each output that is in use. The others stay zero.
+
+        Args:
+            vectors: `[vector, feature]`, from all the training patients who have the modality.
+            centre: What is subtracted from each.
+            patients: How many those are. There is at most one component for every five.
+        """
         if not np.ptp(vectors, axis=0).any():
             return np.empty(0)
-        centre = vectors.mean(axis=0, dtype=np.float64).astype(np.float32)
+        centre = centre.astype(np.float32)
         pca = PCA(min(self.width, patients // FEWEST_PATIENTS), random_state=0).fit(
             vectors - centre
         )
