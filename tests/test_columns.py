@@ -146,6 +146,7 @@ def test_a_declared_blank_is_not_given_to_patients_whom_a_side_table_lacks():
         ({"stag": {"IV": "III"}}, "Did you mean 'stage'"),
         ({"stage": {"": "unknown"}}, "would be read as a gap"),
         ({"stage": {"": False}}, "in quotes"),
+        ({"stage": {"IV:III": None}}, "needs a space"),
     ],
 )
 def test_codes_that_would_be_misread_are_refused(new, codes, message):

@@ -20,7 +20,7 @@ from survbind.study.config import Config
 from survbind.study.layers import Tree
 from survbind.study.redaction import WEIGHTS_KEYS, model_settings
 from survbind.study.roster import Roster
-from survbind.study.termination import StopsTogether
+from survbind.study.termination import KeepsSigterm
 from survbind.study.trained import MANIFEST_KEY, Trained, TrainedFold, model_folder_of, stored_in
 from survbind.survival.grid import follow_up
 
@@ -64,7 +64,7 @@ class Fitter:
         snapshots = Snapshots(snapshot_of(checkpoint), config["checkpoint_every"], stamp)
         new_trainer = partial(
             config.trainer,
-            callbacks=[snapshots, StopsTogether()],
+            callbacks=[snapshots, KeepsSigterm()],
             logger=logger or False,
             default_root_dir=self.folder,
         )

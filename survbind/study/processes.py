@@ -7,6 +7,7 @@ from typing import TypeVar, cast
 from lightning import Trainer
 
 from survbind.errors import InputError
+from survbind.study.termination import take_others_along
 
 _T = TypeVar("_T")
 
@@ -23,6 +24,7 @@ class Processes:
             logging.getLogger("survbind").setLevel(logging.ERROR)
         if self._strategy.launcher is not None:
             self._strategy.launcher.launch(self._strategy.setup_environment)
+            take_others_along(self._strategy.launcher.kill)
 
     def decided_by_first(self, decide: Callable[[], _T]) -> _T:
         """Its answer, in every process. If it refuses, the others leave without a word."""

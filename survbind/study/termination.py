@@ -3,7 +3,7 @@
 import signal
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -39,20 +39,26 @@ def reporting_signals(resumes: bool) -> Iterator[None]:
             signal.signal(number, handler)
 
 
-class StopsTogether(Callback):
-    """Under DDP, SIGTERM ends the other processes, and then this one at once.
+def take_others_along(kill: Callable[[int], None]) -> None:
+    """On SIGTERM, first `kill` the processes that this one launched. They write nothing."""
 
-    Lightning's handler would broadcast in the middle of whatever the others are exchanging.
-    """
+    def stop(*_: Any) -> None:
+        kill(signal.SIGKILL)
+        _terminate()
+
+    if signal.getsignal(signal.SIGTERM) is _terminate:
+        signal.signal(signal.SIGTERM, stop)
+
+
+class KeepsSigterm(Callback):
+    """Under DDP, Lightning's handler would broadcast in the middle of some other exchange."""
+
+    def __init__(self) -> None:
+        self._handler = signal.getsignal(signal.SIGTERM)
 
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
-        def stop(*_: Any) -> None:
-            if trainer.strategy.launcher is not None:
-                trainer.strategy.launcher.kill(signal.SIGKILL)  # they write nothing
-            _terminate()
-
         if trainer.world_size > 1 and threading.current_thread() is threading.main_thread():
-            signal.signal(signal.SIGTERM, stop)
+            signal.signal(signal.SIGTERM, self._handler)
 
 
 def _terminate(*_: Any) -> None:

@@ -56,6 +56,8 @@ class Columns(Modality):
                 raise ValueError(
                     f"in the codes of '{column}', put yes, no, true or false in quotes"
                 )
+            if joined := [code for code, meaning in own.items() if meaning is None and ":" in code]:
+                raise ValueError(f"in the codes of '{column}', '{joined[0]}' needs a space after :")
             if gaps := MISSING & {m.casefold() for m in own.values() if isinstance(m, str)}:
                 raise ValueError(
                     f"in the codes of '{column}', '{min(gaps)}' would be read as a gap. Write null "
