@@ -123,3 +123,21 @@ def test_the_config_keeps_hub_names_and_no_path(path, tmp_path):
     names = [encoder["init_args"]["model"] for encoder in tracker.settings["model"]]
     assert names == ["(local files)", "hf-hub:timm/resnet50"]
     assert tracker.settings["width"] == 3
+
+
+def test_a_table_is_logged_without_a_path(tmp_path):
+    script = """
+import pathlib, pandas
+from survbind.study.tracking import Tracker, WandbOptions, log_table
+with Tracker(WandbOptions(mode="offline"), pathlib.Path.cwd(), {}).run("a", "summary") as logger:
+    log_table(logger, "comparison", pandas.DataFrame({"model": ["Cox"], "c_index": [0.7]}))
+"""
+    environment = {name: value for name, value in os.environ.items() if "WANDB" not in name}
+    environment["HOME"] = str(tmp_path)
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=environment, check=True)
+
+    [file] = tmp_path.glob("wandb/offline-run-*/*.wandb")
+    [table] = file.parent.rglob("*.table.json")
+    assert json.loads(table.read_text())["data"] == [["Cox", 0.7]]
+    assert "artifact" not in {record.WhichOneof("record_type") for record in read_offline_run(file)}
+    assert str(tmp_path).encode() not in file.read_bytes()

@@ -24,7 +24,7 @@ from survbind.study.directory import RunDirectory
 from survbind.study.jobs import Job
 from survbind.study.method import versions
 from survbind.study.plan import Plan
-from survbind.study.tracking import Tracker, WandbOptions
+from survbind.study.tracking import Tracker, WandbOptions, log_table
 
 
 @dataclass
@@ -87,7 +87,7 @@ def write_comparison(
         "comparison", "summary"
     ) as logger:
         if logger:
-            logger.log_table("comparison", dataframe=result.table)
+            log_table(logger, "comparison", result.table)
     return result
 
 

@@ -113,10 +113,23 @@ def log_results(
         if lines:
             xs, ys = zip(*lines.values(), strict=True)
             chart = wandb.plot.line_series(list(xs), list(ys), list(lines), title, across)
-            # As a table, it would also be staged in the home folder, whose path the run would keep.
-            chart.table._log_type = "table-file"  # type: ignore[misc]
+            _unstage(chart.table)
             values[f"test/{name}"] = chart
     logger.experiment.log(values)
+
+
+def log_table(logger: WandbLogger, name: str, rows: pd.DataFrame) -> None:
+    """Send `rows`, which must be aggregates, as the table called `name`."""
+    import wandb
+
+    table = wandb.Table(dataframe=rows)
+    _unstage(table)
+    logger.experiment.log({name: table})
+
+
+def _unstage(table: Any) -> None:
+    """As an artifact, a table is staged in the home folder, whose path the run would keep."""
+    table._log_type = "table-file"
 
 
 def _charts(
